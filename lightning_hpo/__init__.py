@@ -1,0 +1,57 @@
+"""Hyper-parameter tuning for PyTorch Lightning.
+
+Names load on first use, so that importing the package does not import torch.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lightning_hpo.assessors import *  # noqa: F403
+    from lightning_hpo.curves import *  # noqa: F403
+    from lightning_hpo.errors import ConfigError as ConfigError
+    from lightning_hpo.errors import SweepError as SweepError
+    from lightning_hpo.executors import *  # noqa: F403
+    from lightning_hpo.samplers import *  # noqa: F403
+    from lightning_hpo.study import *  # noqa: F403
+    from lightning_hpo.training.callback import AssessorCallback as AssessorCallback
+
+_NAMES_BY_MODULE = {
+    "assessors": (
+        "AssessResult",
+        "Assessor",
+        "CurvefittingAssessor",
+        "ForecastAssessor",
+        "HalvingAssessor",
+        "MedianstopAssessor",
+        "assessor_registry",
+    ),
+    "curves": ("CurveModel",),
+    "errors": ("ConfigError", "SweepError"),
+    "executors": ("HyperoptExecutor", "LightningExecutor", "SerialExecutor", "executor_registry"),
+    "samplers": (
+        "BayesSampler",
+        "GridSampler",
+        "HyperoptSampler",
+        "RandomSampler",
+        "sampler_registry",
+    ),
+    "study": ("Decision", "Study"),
+    "training.callback": ("AssessorCallback",),
+}
+_MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULE_BY_NAME)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_BY_NAME:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_BY_NAME[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULE_BY_NAME})

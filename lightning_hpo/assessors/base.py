@@ -1,0 +1,57 @@
+"""The assessor interface: NNI's, plus what a Trainer can tell an assessor."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from enum import Enum
+from typing import Any
+
+
+class AssessResult(Enum):
+    Good = True
+    Bad = False
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+
+class Assessor(ABC):
+    """Judges a run by its reports so far. A subclass supplies `assess_trial`."""
+
+    # An instance that sets this states the direction. Otherwise its callback or sweep sets it.
+    optimize_mode: str = "maximize"
+    # Whether it cannot work without knowing how long a run will be.
+    needs_horizon: bool = False
+
+    @abstractmethod
+    def assess_trial(
+        self, trial_job_id: Hashable, trial_history: Sequence[Any]
+    ) -> AssessResult | bool:
+        """Good to go on, Bad to stop. The history holds all the trial's reports so far."""
+
+    def trial_end(self, trial_job_id: Hashable, success: bool) -> None:  # noqa: B027
+        """The trial is over. `success` is False if it failed or was stopped early."""
+
+    def trial_plan(  # noqa: B027
+        self, trial_job_id: Hashable, horizon: int | None, reports_per_epoch: float = 1.0
+    ) -> None:
+        """Told before a trial is assessed: how many reports a full run makes, if known."""
+
+    def explain(self, trial_job_id: Hashable) -> str | None:
+        """Why the trial was just judged Bad: a clause, with its numbers."""
+        return None
+
+    def recall(self, trial_job_id: Hashable, trial_history: Sequence[Any], success: bool) -> None:
+        """Learn of a trial that ended before this assessor existed."""
+        if trial_history:
+            self.assess_trial(trial_job_id, trial_history)
+        self.trial_end(trial_job_id, success)
+
+
+def stated_mode(assessor: Assessor | None) -> str | None:
+    """The assessor's direction, unless that is only the default."""
+    if assessor is None:
+        return None
+    is_default = assessor.optimize_mode == Assessor.optimize_mode
+    return None if is_default and "optimize_mode" not in vars(assessor) else assessor.optimize_mode

@@ -1,0 +1,31 @@
+"""Errors that are meant for people, and shown without a traceback."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class ConfigError(ValueError):
+    """A mistake in what the user asked for; `key` is the path to it in their config."""
+
+    def __init__(self, problem: str, key: tuple[str, ...] = ()) -> None:
+        super().__init__(problem, key)
+        self.problem = problem
+        self.key = key
+
+    def __str__(self) -> str:
+        return f"{'.'.join(self.key)}: {self.problem}" if self.key else self.problem
+
+
+class SweepError(RuntimeError):
+    """A sweep cannot go on."""
+
+
+@contextmanager
+def under(*key: str) -> Iterator[None]:
+    """Place any ConfigError raised inside under this key."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(error.problem, (*key, *error.key)) from None

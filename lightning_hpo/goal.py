@@ -1,0 +1,55 @@
+"""The direction of a metric: stated once, and inherited everywhere else."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from lightning_hpo.checks import keyword
+from lightning_hpo.errors import ConfigError
+
+_SPELLINGS = {
+    "minimize": "minimize",
+    "minimise": "minimize",
+    "min": "minimize",
+    "maximize": "maximize",
+    "maximise": "maximize",
+    "max": "maximize",
+}
+_WORDS = {
+    "minimize": "loss error err mse rmse mae mape nll perplexity ppl wer cer fid",
+    "maximize": "acc accuracy auc auroc f1 precision recall iou miou dice map bleu rouge r2 psnr "
+    "ssim reward",
+}
+
+
+def parse_goal(goal: object, key: str = "goal") -> str:
+    """Either "minimize" or "maximize"."""
+    return _SPELLINGS[keyword(goal, _SPELLINGS, key)]
+
+
+def loss_sign(goal: str) -> int:
+    """The factor that turns a value into one where lower is better."""
+    return 1 if goal == "minimize" else -1
+
+
+def agreed_goal(stated: Mapping[str, object]) -> str | None:
+    """The direction that these sources state, if any does. None states nothing."""
+    goals = {name: parse_goal(goal, name) for name, goal in stated.items() if goal is not None}
+    if len(set(goals.values())) > 1:
+        claims = ", but ".join(f"{name} says {goal}" for name, goal in goals.items())
+        raise ConfigError(f"The directions disagree: {claims}. State it once.")
+    return next(iter(goals.values()), None)
+
+
+def default_goal(default: str, metric: str, fix: str) -> str:
+    """`default`, unless the metric's name says otherwise."""
+    words = set(re.findall(r"[a-z]+\d?", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", metric).lower()))
+    words |= {word.rstrip("0123456789") for word in words}
+    implied = {goal for goal, known in _WORDS.items() if words & set(known.split())}
+    # "dice_loss" and "loss/map" are losses.
+    if implied and default != ("minimize" if "minimize" in implied else "maximize"):
+        raise ConfigError(
+            f"No direction is given, and the default would {default} {metric!r}. {fix}"
+        )
+    return default

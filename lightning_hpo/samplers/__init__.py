@@ -1,0 +1,12 @@
+"""What to try."""
+
+from lightning_hpo.samplers.base import HyperoptSampler
+from lightning_hpo.samplers.grid import GridSampler
+from lightning_hpo.samplers.random import RandomSampler
+
+sampler_registry: dict[str, type[HyperoptSampler]] = {
+    "grid": GridSampler,
+    "random": RandomSampler,
+}
+
+__all__ = ["GridSampler", "HyperoptSampler", "RandomSampler", "sampler_registry"]

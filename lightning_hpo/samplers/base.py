@@ -1,0 +1,91 @@
+"""The sampler interface."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from lightning_hpo.checks import integer
+from lightning_hpo.goal import parse_goal
+from lightning_hpo.trial import Trial
+
+
+class HyperoptSampler(ABC):
+    """Proposes configurations, as flat dicts keyed by dotted name.
+
+    A subclass supplies `sample`, `update` and `finished`.
+    """
+
+    seed: int | None = None  # a study fills in its own if this is None
+
+    def __init__(self, goal: str, parameters: Mapping[str, Any], batch_size: int = 1) -> None:
+        self.goal = parse_goal(goal)
+        self.parameters = parameters
+        self.default_batch_size = batch_size
+
+    @abstractmethod
+    def sample(self) -> dict[str, Any]:
+        """The next configuration. Raises IndexError once finished."""
+
+    @abstractmethod
+    def update(self, sampled_parameters: dict[str, Any], metric_score: float) -> None:
+        """Learn a configuration's score, which is never negated."""
+
+    @abstractmethod
+    def finished(self) -> bool:
+        """Whether every sample has been handed out, scored or not."""
+
+    def sample_batch(self, batch_size: int | None = None) -> list[dict[str, Any]]:
+        """Up to `batch_size` samples. Raises IndexError only if there are none."""
+        size = self.default_batch_size if batch_size is None else batch_size
+        size = integer(size, "batch_size", least=1)
+        batch = [self.sample()]
+        with suppress(IndexError):
+            while len(batch) < size:
+                batch.append(self.sample())
+        return batch
+
+    def update_batch(
+        self, parameters_metric_tuples: Iterable[tuple[dict[str, Any], float]]
+    ) -> None:
+        for sampled_parameters, metric_score in parameters_metric_tuples:
+            self.update(sampled_parameters, metric_score)
+
+    def propose(self, trials: Sequence[Trial]) -> dict[str, Any]:
+        """What a study calls in place of `sample`. Override it to learn from partial runs."""
+        return self.sample()
+
+    def skip(self, count: int) -> None:
+        """Move past the samples that a resumed sweep has already drawn."""
+        with suppress(IndexError):
+            for _ in range(count):
+                self.sample()
+
+
+class CountedSampler(HyperoptSampler):
+    """A sampler whose n-th sample depends on n alone, so that it resumes exactly."""
+
+    def __init__(self, goal: str, parameters: Mapping[str, Any], num_samples: int | None) -> None:
+        super().__init__(goal, parameters, batch_size=num_samples or 1)
+        self.num_samples = num_samples
+        self._drawn = 0
+
+    @abstractmethod
+    def _sample_at(self, index: int) -> dict[str, Any]: ...
+
+    def sample(self) -> dict[str, Any]:
+        if self.finished():
+            raise IndexError(f"All {self.num_samples} samples have been drawn.")
+        self._drawn += 1
+        return self._sample_at(self._drawn - 1)
+
+    def update(self, sampled_parameters: dict[str, Any], metric_score: float) -> None:
+        """Scores change nothing."""
+
+    def finished(self) -> bool:
+        return self.num_samples is not None and self._drawn >= self.num_samples
+
+    def skip(self, count: int) -> None:
+        self._drawn += count

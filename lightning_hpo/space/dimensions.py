@@ -1,0 +1,130 @@
+"""The kinds of parameter. Each maps the unit interval onto its values, and back."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from lightning_hpo.errors import ConfigError
+
+
+def _between(low: float, high: float, unit: float, log: bool) -> float:
+    if log:
+        return math.exp(_between(math.log(low), math.log(high), unit, log=False))
+    return (1 - unit) * low + unit * high
+
+
+def _position(low: float, high: float, value: float, log: bool) -> float:
+    if log:
+        low, high, value = math.log(low), math.log(high), math.log(max(value, low))
+    return min(max((value - low) / (high - low), 0.0), 1.0) if low < high else 0.5
+
+
+def _spaced(low: float, high: float, steps: int, log: bool) -> list[float]:
+    points = np.geomspace(low, high, steps) if log else np.linspace(low, high, steps)
+    # Without rounding error, so that people see 0.3 and 8 is not rounded down to 7.
+    return [min(max(float(f"{point:.14g}"), low), high) for point in points]
+
+
+def _is_within(value: Any, low: float, high: float) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and low <= float(value) <= high
+
+
+def same_value(first: Any, second: Any) -> bool:
+    """Equality under which True is not 1, and a tuple is the list that YAML makes of it."""
+    if isinstance(first, (list, tuple)) and isinstance(second, (list, tuple)):
+        return len(first) == len(second) and all(map(same_value, first, second))
+    return isinstance(first, bool) == isinstance(second, bool) and bool(first == second)
+
+
+@dataclass(frozen=True)
+class Float:
+    low: float
+    high: float
+    log: bool = False
+    steps: int | None = None
+
+    @property
+    def size(self) -> int | None:
+        """How many values there are; None if they cannot be counted."""
+        return 1 if self.low == self.high else None
+
+    def decode(self, unit: float) -> float:
+        return min(max(_between(self.low, self.high, unit, self.log), self.low), self.high)
+
+    def encode(self, value: float) -> float:
+        return _position(self.low, self.high, value, self.log)
+
+    def __contains__(self, value: Any) -> bool:
+        return _is_within(value, self.low, self.high)
+
+    def grid(self) -> Sequence[float]:
+        if self.steps is None and 0 < self.high - self.low < 1:
+            raise ConfigError("a grid needs `steps`, the number of values to try in this range.")
+        steps = self.steps or int(self.high - self.low + 1)
+        if steps > MOST_GRID_STEPS:
+            raise ConfigError(f"a grid takes at most {MOST_GRID_STEPS:,} values; set `steps`.")
+        return list(dict.fromkeys(_spaced(self.low, self.high, steps, self.log)))
+
+
+@dataclass(frozen=True)
+class Integer:
+    """Each integer owns the stretch from half below it to half above it."""
+
+    low: int
+    high: int
+    log: bool = False
+    steps: int | None = None
+
+    @property
+    def size(self) -> int:
+        return self.high - self.low + 1
+
+    def decode(self, unit: float) -> int:
+        value = round(_between(self.low - 0.5, self.high + 0.5, unit, self.log))
+        return min(max(value, self.low), self.high)
+
+    def encode(self, value: float) -> float:
+        return _position(self.low - 0.5, self.high + 0.5, value, self.log)
+
+    def __contains__(self, value: Any) -> bool:
+        return _is_within(value, self.low, self.high) and value == int(value)
+
+    def grid(self) -> Sequence[int]:
+        if self.steps is None:
+            return range(self.low, self.high + 1)
+        return sorted(set(map(math.floor, _spaced(self.low, self.high, self.steps, self.log))))
+
+
+@dataclass(frozen=True)
+class Category:
+    values: tuple[Any, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    def decode(self, unit: float) -> Any:
+        return copy.deepcopy(self.values[min(max(int(unit * self.size), 0), self.size - 1)])
+
+    def encode(self, value: Any) -> float:
+        for index, option in enumerate(self.values):
+            if same_value(option, value):
+                return (index + 0.5) / self.size
+        raise ValueError(f"{value!r} is not one of {list(self.values)!r}.")
+
+    def __contains__(self, value: Any) -> bool:
+        return any(same_value(option, value) for option in self.values)
+
+    def grid(self) -> Sequence[Any]:
+        return self.values
+
+
+MOST_GRID_STEPS = 1_000_000
+Dimension = Float | Integer | Category

@@ -1,0 +1,41 @@
+"""A set of named dimensions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightning_hpo.space.dimensions import Dimension
+
+
+@dataclass(frozen=True)
+class Space:
+    dimensions: Mapping[str, Dimension]
+
+    def __len__(self) -> int:
+        return len(self.dimensions)
+
+    @property
+    def size(self) -> int | None:
+        """How many configurations there are; None if they cannot be counted."""
+        sizes = [dimension.size or 0 for dimension in self.dimensions.values()]
+        return math.prod(sizes) or None
+
+    def decode(self, point: Iterable[float]) -> dict[str, Any]:
+        """The configuration at a point of the unit cube."""
+        pairs = zip(self.dimensions.items(), point, strict=True)
+        return {name: dimension.decode(float(unit)) for (name, dimension), unit in pairs}
+
+    def encode(self, parameters: Mapping[str, Any]) -> NDArray[np.float64]:
+        return np.array([each.encode(parameters[name]) for name, each in self.dimensions.items()])
+
+    def __contains__(self, parameters: Mapping[str, Any]) -> bool:
+        return all(
+            name in parameters and parameters[name] in dimension
+            for name, dimension in self.dimensions.items()
+        )
