@@ -1,0 +1,60 @@
+"""NNI's curve-fitting rule, after Domhan, Springenberg and Hutter (2015)."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+from lightning_hpo.assessors.records import LARGEST_OPTION, Run, TargetedAssessor
+from lightning_hpo.checks import integer, number
+from lightning_hpo.curves import CurveModel
+from lightning_hpo.curves.families import Array
+
+
+class CurvefittingAssessor(TargetedAssessor):
+    """Stops a run whose forecast falls short of the best successful run's last value.
+
+    Args:
+        epoch_num: The epoch to forecast. None: the run's last.
+        start_step: The first report at which a run may be stopped.
+        threshold: A run goes on if its forecast is within (1 − threshold)·|best| of the best.
+        gap: Reports between judgements.
+        optimize_mode: "maximize" or "minimize". None: that of the callback or sweep.
+    """
+
+    def __init__(
+        self,
+        epoch_num: int | None = None,
+        start_step: int = 6,
+        threshold: float = 0.95,
+        gap: int = 1,
+        optimize_mode: str | None = None,
+    ) -> None:
+        super().__init__(epoch_num, optimize_mode)
+        self.start_step = integer(start_step, "start_step", 0, LARGEST_OPTION)
+        self.threshold = number(threshold, "threshold", 0, LARGEST_OPTION)
+        self.gap = integer(gap, "gap", 1, LARGEST_OPTION)
+        # Both extremes, since the direction may be given after runs are recalled.
+        self._extremes: tuple[float, ...] = ()
+
+    def _learn(self, values: Array, success: bool) -> None:
+        if success and math.isfinite(values[-1]):
+            finals = (*self._extremes, float(values[-1]))
+            self._extremes = min(finals), max(finals)
+
+    def _object(self, run: Run) -> str | None:
+        step, target, sign = len(run.values), self._target(run), self._sign
+        if not self._extremes or target is None or step < self.start_step:
+            return None
+        if run.judged_at and step - run.judged_at < self.gap:
+            return None
+        run.judged_at = step
+        try:
+            forecast = CurveModel(target, self.optimize_mode).forecast(run.values)
+        except Exception as error:  # a fault in forecasting must not end a training run
+            warnings.warn(f"No forecast, so the run goes on: {error!r}", stacklevel=3)
+            return None
+        best = max(sign * final for final in self._extremes)
+        if forecast is None or sign * forecast.mean > best - (1 - self.threshold) * abs(best):
+            return None
+        return f"forecast {forecast.mean:.4g} ± {forecast.spread:.2g} cannot beat {sign * best:.4g}"

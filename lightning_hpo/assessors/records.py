@@ -1,0 +1,144 @@
+"""What the built-in assessors keep about trials, so that each is left with only its rule."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from array import array
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lightning_hpo.assessors.base import Assessor, AssessResult
+from lightning_hpo.checks import integer
+from lightning_hpo.curves.families import Array
+from lightning_hpo.goal import loss_sign, parse_goal
+
+LARGEST_OPTION = 9999  # NNI's limit
+_NNI_EPOCH_NUM = 20
+
+
+@dataclass
+class Run:
+    """A trial that has not ended."""
+
+    values: Array = field(default_factory=lambda: np.empty(0))
+    horizon: int | None = None
+    reports_per_epoch: float = 1.0
+    planned: bool = False
+    judged_at: int = 0
+    objection: str | None = None
+
+
+class RecordingAssessor(Assessor):
+    """Keeps each trial's reports until it ends. A subclass supplies `_object` and `_learn`."""
+
+    def __init__(self, optimize_mode: str | None) -> None:
+        if optimize_mode is not None:
+            self.optimize_mode = parse_goal(optimize_mode, "optimize_mode")
+        self._runs: defaultdict[Hashable, Run] = defaultdict(Run)
+
+    @abstractmethod
+    def _object(self, run: Run) -> str | None:
+        """Why the run should stop, or None if it should go on."""
+
+    @abstractmethod
+    def _learn(self, values: Array, success: bool) -> None:
+        """Take in the reports of a trial that has ended. There is at least one."""
+
+    @property
+    def _sign(self) -> int:
+        """The factor that turns a value into one where higher is better, and back."""
+        return -loss_sign(parse_goal(self.optimize_mode, "optimize_mode"))
+
+    def trial_plan(
+        self, trial_job_id: Hashable, horizon: int | None, reports_per_epoch: float = 1.0
+    ) -> None:
+        run = self._runs[trial_job_id]
+        run.horizon, run.reports_per_epoch, run.planned = horizon, reports_per_epoch, True
+
+    def assess_trial(self, trial_job_id: Hashable, trial_history: Sequence[Any]) -> AssessResult:
+        values = _numbers(trial_history)
+        run = self._runs[trial_job_id]
+        if len(values) < len(run.values):  # rewound to a checkpoint
+            run.judged_at = 0
+        run.values = values
+        run.objection = self._object(run) if len(values) else None
+        return AssessResult(run.objection is None)
+
+    def explain(self, trial_job_id: Hashable) -> str | None:
+        run = self._runs.get(trial_job_id)
+        return None if run is None else run.objection
+
+    def trial_end(self, trial_job_id: Hashable, success: bool) -> None:
+        run = self._runs.pop(trial_job_id, None)
+        if run is not None and len(run.values):
+            self._learn(run.values, success)
+
+    def recall(self, trial_job_id: Hashable, trial_history: Sequence[Any], success: bool) -> None:
+        self._runs[trial_job_id] = Run(_numbers(trial_history))
+        self.trial_end(trial_job_id, success)
+
+
+class TargetedAssessor(RecordingAssessor):
+    """Judges a run by where it will be after `epoch_num` epochs or, without that, at its end."""
+
+    def __init__(self, epoch_num: int | None, optimize_mode: str | None) -> None:
+        super().__init__(optimize_mode)
+        if epoch_num is not None:
+            epoch_num = integer(epoch_num, "epoch_num", 0, LARGEST_OPTION)
+        self.epoch_num = epoch_num
+        self.target_pos = _NNI_EPOCH_NUM if epoch_num is None else epoch_num
+        self.needs_horizon = epoch_num is None
+
+    def _target(self, run: Run) -> int | None:
+        """The report to forecast, if it is known."""
+        if self.epoch_num is None and run.planned:
+            return run.horizon
+        target = round(self.target_pos * run.reports_per_epoch)
+        return target if run.horizon is None else min(target, run.horizon)
+
+
+class CurveStore:
+    """Curves of any lengths, packed end to end, to be read one step at a time."""
+
+    def __init__(self) -> None:
+        self._values = array("d")
+        self._bounds = array("q", [0])
+
+    def add(self, curve: Array) -> None:
+        self._values.frombytes(curve.tobytes())
+        self._bounds.append(len(self._values))
+
+    def at(self, step: int) -> Array:
+        """The value at this step, from 1, of every curve that got so far."""
+        bounds = np.asarray(self._bounds)
+        places = bounds[:-1] + step - 1
+        return np.asarray(self._values)[places[places < bounds[1:]]]
+
+
+def not_finite(run: Run) -> str | None:
+    """The objection to a run whose latest value is NaN or infinite."""
+    return None if math.isfinite(run.values[-1]) else f"became {run.values[-1]}"
+
+
+def _numbers(history: Sequence[Any]) -> Array:
+    """The history as numbers. A report is one, or a dict with one under "default"."""
+    if set(map(type, history)) <= {float}:
+        return np.array(history, float)
+    return np.array([_number(report) for report in history], float)
+
+
+def _number(report: Any) -> float:
+    value = report.get("default") if isinstance(report, Mapping) else report
+    try:
+        if not isinstance(value, str | bytes):
+            return float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        pass
+    raise RuntimeError(
+        f'A report must be a number or a dict with a number under "default", got {report!r}.'
+    )
