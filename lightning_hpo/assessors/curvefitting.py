@@ -57,4 +57,4 @@ class CurvefittingAssessor(TargetedAssessor):
         best = max(sign * final for final in self._extremes)
         if forecast is None or sign * forecast.mean > best - (1 - self.threshold) * abs(best):
             return None
-        return f"forecast {forecast.mean:.4g} ± {forecast.spread:.2g} cannot beat {sign * best:.4g}"
+        return f"forecast {forecast} cannot beat {sign * best:.4g}"

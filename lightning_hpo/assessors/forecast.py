@@ -31,4 +31,4 @@ class ForecastAssessor(TargetedAssessor):
         best = self._leader[-1]
         if forecast is None or sign * forecast.mean + forecast.spread >= best:
             return None
-        return f"forecast {forecast.mean:.4g} ± {forecast.spread:.2g} cannot beat {sign * best:.4g}"
+        return f"forecast {forecast} cannot beat {sign * best:.4g}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
 from array import array
 from collections import defaultdict
@@ -117,12 +116,7 @@ class CurveStore:
         """The value at this step, from 1, of every curve that got so far."""
         bounds = np.asarray(self._bounds)
         places = bounds[:-1] + step - 1
-        return np.asarray(self._values)[places[places < bounds[1:]]]
-
-
-def not_finite(run: Run) -> str | None:
-    """The objection to a run whose latest value is NaN or infinite."""
-    return None if math.isfinite(run.values[-1]) else f"became {run.values[-1]}"
+        return np.asarray(self._values, float).take(places[places < bounds[1:]])
 
 
 def _numbers(history: Sequence[Any]) -> Array:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lightning_hpo.curves.families import Array
 from lightning_hpo.curves.fitting import Fits, log_likelihood
 
 _CHAINS = 64
-_STEPS = 20
-_CONCENTRATION = 0.3  # of the Dirichlet prior: below 1, so a few curves carry most of the weight
+_STEPS = 30
+_CONCENTRATION = 0.2  # of the Dirichlet prior: below 1, so a few curves carry most of the weight
 _REDRAWN = 0.4  # the share of weights that a proposal changes
 # Finite, so that chains still move when no combination improves.
 _LOG_PRIOR_OF_NO_GAIN = -20.0
@@ -48,7 +49,7 @@ def _normalised(masses: Array) -> Array:
 
 
 @cache
-def _randomness(curves: int) -> tuple[Array, Array, Array]:
+def _randomness(curves: int) -> tuple[Array, NDArray[np.bool_], Array]:
     """The same for every forecast, which makes forecasts repeatable."""
     generator = np.random.default_rng(0)
     shape = (_STEPS, _CHAINS, curves)

@@ -9,21 +9,38 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lightning_hpo.checks import integer
+from lightning_hpo.curves.families import Array
 from lightning_hpo.curves.fitting import fit_families
 from lightning_hpo.curves.mixing import sample_weights
 from lightning_hpo.goal import loss_sign, parse_goal
 
-_FEWEST_POINTS = 3
-_MOST_POINTS = 64
+_FEWEST_POINTS = 3  # two fit every family exactly
+_MOST_POINTS = 64  # longer histories are averaged in bins, which bounds the cost
+_BLOW_UP = 100  # times the typical value
+
+# These four were set on recorded runs: docs/assessors.md.
+_DISTRUST = 1.5  # how fast a fitted gain is discounted as the fit gets rough
+_RECOVERY = 1.5  # a dip below the run's best is expected to be made up, to this many noise sds
+_DISAGREEMENT = 2.0  # the families share their faults, so they disagree less than they err
+_GAIN_DOUBT = 1 / 3  # the share of the fitted gain that is in doubt even when they all agree
 
 
 class Forecast(NamedTuple):
     mean: float
-    spread: float  # a standard deviation
+    spread: float  # about two in three outcomes are this near to the mean; the tails are heavy
+
+    def __str__(self) -> str:
+        return f"{self.mean:.4g} ± {self.spread:.2g}"
 
 
 class CurveModel:
-    """Forecasts a run's value at report `target_pos` from its reports so far."""
+    """Forecasts a run's value at report `target_pos` from its reports so far.
+
+    After Domhan, Springenberg and Hutter (2015): fit twelve families of curves, drop the
+    outliers, and sample the weights that combine the rest. The combination's remaining gain,
+    discounted by how roughly it fits, is added to the run's present level. The result is
+    repeatable, and follows any change of the metric's unit.
+    """
 
     def __init__(self, target_pos: int, optimize_mode: str = "maximize") -> None:
         self.target_pos = integer(target_pos, "target_pos", least=0)
@@ -35,25 +52,59 @@ class CurveModel:
         return None if forecast is None else forecast.mean
 
     def forecast(self, trial_history: ArrayLike) -> Forecast | None:
-        """As `predict`, with the spread."""
-        history = np.asarray(trial_history, float)
-        if 0 < self.target_pos <= len(history):
-            known = float(history[self.target_pos - 1])
-            return Forecast(known, 0.0) if math.isfinite(known) else None
-        if len(history) < _FEWEST_POINTS or not self.target_pos or not np.isfinite(history).all():
+        """As `predict`, with the spread. A target that has been reached is read off."""
+        history = np.asarray(trial_history, float)[: self.target_pos]
+        if not len(history) or not math.isfinite(history[-1]):
             return None
-        unit = -loss_sign(self.optimize_mode) * float(np.abs(history).max())
-        if np.ptp(history) == 0:
+        if len(history) == self.target_pos:
             return Forecast(float(history[-1]), 0.0)
-        width = math.ceil(len(history) / _MOST_POINTS)
-        values = (history[len(history) % width :] / unit).reshape(-1, width).mean(axis=1)
-        target = len(values) + (self.target_pos - len(history)) / width
-        fits = fit_families(values, target)
-        if fits.errors.min() > max(values.mean() ** 2, values.var() / 2):
+        # In this unit higher is better, and nothing overflows.
+        largest = float(np.abs(history[np.isfinite(history)]).max())
+        unit = -loss_sign(self.optimize_mode) * (largest or 1.0)
+        steps, scores = _sound_points(history / unit)
+        if len(steps) < _FEWEST_POINTS or steps[-1] < len(history):
             return None
-        fits = fits.only(fits.errors <= 4 * np.median(fits.errors))
-        weights = sample_weights(fits)
-        gains = weights @ (fits.final - fits.now)
-        mean = values[-1] + 0.7 * gains.mean()
-        spread = math.sqrt(gains.var() + fits.errors.min() + (0.4 * gains.mean()) ** 2)
-        return Forecast(float(mean * unit), spread * abs(unit))
+        forecast = _extrapolate(steps, scores, self.target_pos)
+        if forecast is None:
+            return None
+        forecast = Forecast(forecast.mean * unit, forecast.spread * abs(unit))
+        return forecast if all(map(math.isfinite, forecast)) else None
+
+
+def _sound_points(scores: Array) -> tuple[Array, Array]:
+    """Steps and scores, without those where the run blew up: one would swamp least squares."""
+    finite = np.isfinite(scores)
+    typical = max(abs(np.median(scores[finite])), abs(scores[finite].max())) or 1.0
+    sound = finite & (scores >= -_BLOW_UP * typical)
+    return np.flatnonzero(sound) + 1.0, scores[sound]
+
+
+def _extrapolate(steps: Array, scores: Array, target: int) -> Forecast | None:
+    steps, scores, scatter = _binned(steps, scores)
+    level, span = float(scores[-1]), float(np.ptp(scores))
+    if span == 0:
+        return Forecast(level, scatter)
+    fits = fit_families(steps, (scores - level) / span, target).without_outliers()
+    weights = sample_weights(fits)
+    noise = math.sqrt(((weights.mean(axis=0) @ fits.residuals) ** 2).sum())
+    roughness = noise / math.sqrt(fits.variance)
+    # NNI's bound on the residuals, except that a clean curve may pass through zero.
+    if noise * span > abs(scores.mean()) and roughness**2 > 0.5:
+        return None
+    gains = weights @ (fits.final - fits.now)
+    gain = float(gains.mean())
+    trusted_gain = max(gain, 0) / (1 + _DISTRUST * math.sqrt(roughness))
+    recovery = min(float(scores.max() - level) / span, _RECOVERY * noise)
+    doubt = math.hypot(_DISAGREEMENT * gains.std(), _GAIN_DOUBT * gain, noise)
+    return Forecast(level + span * (trusted_gain + recovery), math.hypot(span * doubt, scatter))
+
+
+def _binned(steps: Array, scores: Array) -> tuple[Array, Array, float]:
+    """Mean steps and scores in bins, and the noise that averaging took out of the last."""
+    if len(steps) <= _MOST_POINTS:
+        return steps, scores, 0.0
+    edges = np.linspace(0, len(steps), _MOST_POINTS + 1).astype(int)
+    starts, sizes = edges[:-1], np.diff(edges)
+    # Relative to the last score, so that the means of a constant history are exactly equal.
+    means = scores[-1] + np.add.reduceat(scores - scores[-1], starts) / sizes
+    return np.add.reduceat(steps, starts) / sizes, means, float(scores[starts[-1] :].std())
