@@ -45,6 +45,8 @@ class Trial:
     values: list[float] = field(default_factory=list)
     best_step: int = 0  # the first step with the best finite value; 0 if there is none
     horizon: int | None = None  # steps in a full run, where the Trainer's limits say
+    earliest: int = 1  # the first step at which it may be paused or stopped
+    reports_per_epoch: float = 1.0
     lost_steps: int = 0  # trained, then given up along with a checkpoint
     seconds: float = 0.0  # training and validating
     overhead: float = 0.0  # seconds of starting, saving and resuming

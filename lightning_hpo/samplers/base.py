@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from lightning_hpo.checks import integer
 from lightning_hpo.goal import parse_goal
-from lightning_hpo.trial import Trial
 
 
 class HyperoptSampler(ABC):
@@ -52,10 +51,6 @@ class HyperoptSampler(ABC):
     ) -> None:
         for sampled_parameters, metric_score in parameters_metric_tuples:
             self.update(sampled_parameters, metric_score)
-
-    def propose(self, trials: Sequence[Trial]) -> dict[str, Any]:
-        """What a study calls in place of `sample`. Override it to learn from partial runs."""
-        return self.sample()
 
     def skip(self, count: int) -> None:
         """Move past the samples that a resumed sweep has already drawn."""

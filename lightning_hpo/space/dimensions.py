@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lightning_hpo.errors import ConfigError
 
@@ -61,6 +62,10 @@ class Float:
     def encode(self, value: float) -> float:
         return _position(self.low, self.high, value, self.log)
 
+    def snap(self, units: NDArray[np.float64]) -> NDArray[np.float64]:
+        """`encode(decode(unit))` for many units at once."""
+        return units if self.size is None else np.full_like(units, 0.5)
+
     def __contains__(self, value: Any) -> bool:
         return _is_within(value, self.low, self.high)
 
@@ -93,6 +98,13 @@ class Integer:
     def encode(self, value: float) -> float:
         return _position(self.low - 0.5, self.high + 0.5, value, self.log)
 
+    def snap(self, units: NDArray[np.float64]) -> NDArray[np.float64]:
+        to_scale, from_scale = (np.log, np.exp) if self.log else (np.positive, np.positive)
+        low, high = to_scale([self.low - 0.5, self.high + 0.5])
+        values = np.round(from_scale(low + units * (high - low)))
+        values = values.clip(float(self.low), float(self.high))
+        return np.asarray((to_scale(values) - low) / (high - low))
+
     def __contains__(self, value: Any) -> bool:
         return _is_within(value, self.low, self.high) and value == int(value)
 
@@ -118,6 +130,9 @@ class Category:
             if same_value(option, value):
                 return (index + 0.5) / self.size
         raise ValueError(f"{value!r} is not one of {list(self.values)!r}.")
+
+    def snap(self, units: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray((np.floor(units * self.size).clip(0, self.size - 1) + 0.5) / self.size)
 
     def __contains__(self, value: Any) -> bool:
         return any(same_value(option, value) for option in self.values)

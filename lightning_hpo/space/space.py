@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_hpo.space.dimensions import Dimension
+from lightning_hpo.space.dimensions import Dimension, Integer
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,24 @@ class Space:
 
     def encode(self, parameters: Mapping[str, Any]) -> NDArray[np.float64]:
         return np.array([each.encode(parameters[name]) for name, each in self.dimensions.items()])
+
+    def snap(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Move each row to the point of the configuration that it decodes to."""
+        pairs = zip(self.dimensions.values(), points.T, strict=True)
+        return np.array([dimension.snap(units) for dimension, units in pairs]).T
+
+    def configurations(self) -> Iterator[dict[str, Any]]:
+        """Every configuration of a finite space, one at a time."""
+        for index in range(self.size or 0):
+            configuration = {}
+            for name, dimension in self.dimensions.items():
+                index, position = divmod(index, dimension.size or 1)
+                configuration[name] = (
+                    dimension.low + position
+                    if isinstance(dimension, Integer)
+                    else dimension.decode((position + 0.5) / (dimension.size or 1))
+                )
+            yield configuration
 
     def __contains__(self, parameters: Mapping[str, Any]) -> bool:
         return all(

@@ -1,0 +1,47 @@
+"""Where runs are compared, and may be paused."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+
+RATIO = 3  # from one rung to the next, roughly
+_SHORTEST_LOOK = 1 / 64  # of a run; less than that says little, however many reports it holds
+_MOST_OVERHEAD = 0.2  # per unit of training, which is a sixth of the whole time
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the Trainer's limits say about one run, in reports."""
+
+    horizon: int | None = None
+    earliest: int = 1
+    reports_per_epoch: float = 1.0
+
+    def step_at(self, fraction: float) -> int:
+        """The report at about this part of the run: an epoch's last, once an epoch has passed."""
+        horizon = self.horizon or 1
+        step, epoch = fraction * horizon, max(self.reports_per_epoch, 1)
+        if step > 0.75 * epoch:
+            step = round(step / epoch) * epoch
+        return horizon if fraction == 1 else min(max(round(step), self.earliest, 1), horizon)
+
+
+def place_rungs(plan: Plan, start_cost: float) -> tuple[float, ...]:
+    """Rungs in geometric steps, as fractions of a run; the last is its end.
+
+    The first is as early as it can be, given that a start costs `start_cost` reports' time and
+    that each stretch between rungs gets about the same training.
+    """
+    horizon = plan.horizon or 1
+    first = max(1.0, plan.earliest, _SHORTEST_LOOK * horizon)
+    while first < horizon:
+        count = max(round(math.log(horizon / first, RATIO)), 1)
+        spaced = (first / horizon * (horizon / first) ** (k / count) for k in range(count))
+        steps = sorted({*map(plan.step_at, spaced), horizon})
+        shares = [start_cost / (end - start) for start, end in itertools.pairwise([0, *steps])]
+        if sum(shares) <= _MOST_OVERHEAD * len(shares):
+            return tuple(step / horizon for step in steps)
+        first = max(first + 1, first * 1.15)
+    return (1.0,)
