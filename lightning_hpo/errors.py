@@ -29,3 +29,14 @@ def under(*key: str) -> Iterator[None]:
         yield
     except ConfigError as error:
         raise ConfigError(error.problem, (*key, *error.key)) from None
+
+
+class SweepInterrupted(KeyboardInterrupt):
+    """A signal ended the sweep. Its results so far are written, and it can be resumed."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+    def __str__(self) -> str:
+        return "The sweep was interrupted. Pass resume=True to go on with it."

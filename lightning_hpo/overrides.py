@@ -1,0 +1,91 @@
+"""Dotted parameter names, as paths into a config in LightningCLI's form."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lightning_hpo.errors import ConfigError
+
+CLASS_KEYS = ("class_path", "init_args", "dict_kwargs")
+
+
+def merged(config: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of the config with these values in it. Lists are replaced, and dicts merged."""
+    result = _unshared(config)
+    # Whole sections first, so that `optimizer.lr` holds whichever `optimizer` is chosen.
+    for name in sorted(parameters, key=lambda name: name.count(".")):
+        *parents, leaf = locate(result, name)
+        node = result
+        for key in parents:
+            child = node[key] if isinstance(node, list) else node.get(key)
+            if not isinstance(child, (dict, list)):
+                node[key] = {"class_path": child} if isinstance(child, str) else {}
+            node = node[key]
+        old = node[leaf] if isinstance(node, list) else node.get(leaf)
+        node[leaf] = _combined(old, copy.deepcopy(parameters[name]))
+    return dict(result)
+
+
+def locate(config: Mapping[str, Any], name: str) -> list[Any]:
+    """The keys that lead to `name`, with the `init_args` that it may leave out."""
+    path: list[Any] = []
+    node: Any = config
+    for part in name.split("."):
+        if isinstance(node, str):
+            node = {"class_path": node}
+        if isinstance(node, list):
+            if not part.isdecimal() or int(part) >= len(node):
+                problem = f"{part!r} is not a position in this list of {len(node)}, counted from 0."
+                raise ConfigError(problem, ("hyperopt", "parameters", name))
+            path.append(int(part))
+            node = node[int(part)]
+            continue
+        node = node if isinstance(node, Mapping) else {}
+        if "class_path" in node and part not in CLASS_KEYS:
+            path.append("dict_kwargs" if part in (node.get("dict_kwargs") or ()) else "init_args")
+            node = node.get(path[-1])
+            node = node if isinstance(node, Mapping) else {}
+        path.append(part)
+        node = node.get(part)
+    return path
+
+
+def value_at(config: Mapping[str, Any], name: str) -> Any:
+    """Raises KeyError if the config has no such value."""
+    node: Any = config
+    for key in locate(config, name):
+        if not isinstance(node, (Mapping, list)):
+            raise KeyError(name)
+        node = node[key]
+    return node
+
+
+def class_specs(node: Any, key: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each `{class_path: ...}` in a config, with its key, outermost first."""
+    if isinstance(node, Mapping):
+        if "class_path" in node:
+            yield key, node
+        for name, child in node.items():
+            yield from class_specs(child, (*key, str(name)))
+    elif isinstance(node, (list, tuple)):
+        for index, child in enumerate(node):
+            yield from class_specs(child, (*key, str(index)))
+
+
+def _unshared(node: Any) -> Any:
+    """A deep copy in which parts that a YAML alias joined can be changed separately."""
+    if isinstance(node, Mapping):
+        return {key: _unshared(child) for key, child in node.items()}
+    return [_unshared(child) for child in node] if isinstance(node, list) else node
+
+
+def _combined(old: Any, new: Any) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    if new.get("class_path", old.get("class_path")) != old.get("class_path"):
+        return new  # another class takes other arguments
+    if "class_path" in old and new.keys().isdisjoint(CLASS_KEYS):
+        new = {"init_args": new}
+    return old | {key: _combined(old.get(key), value) for key, value in new.items()}

@@ -1,0 +1,1 @@
+"""A sweep's folder: its journal, checkpoints and results."""

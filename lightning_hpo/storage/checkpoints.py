@@ -1,0 +1,46 @@
+"""The files that we keep for a trial, each named after the step at which it was saved.
+
+A file appears only once it is whole, so the names alone say where a trial can resume.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from lightning_hpo.storage.files import PARTIAL_SUFFIX
+
+# "resume" holds a whole training state, and "best" the weights at a trial's best step.
+Kind = Literal["resume", "best"]
+_NAME = re.compile(rf"(resume|best)-(\d+)\.ckpt({re.escape(PARTIAL_SUFFIX)})?")
+
+
+@dataclass(frozen=True)
+class TrialFiles:
+    directory: Path
+
+    @property
+    def output(self) -> Path:
+        return self.directory / "output.log"
+
+    def checkpoint(self, kind: Kind, step: int) -> Path:
+        return self.directory / f"{kind}-{step}.ckpt"
+
+    def resume_step(self, at_most: int) -> int | None:
+        steps = [step for _, step, whole in self._list("resume") if whole and step <= at_most]
+        return max(steps, default=None)
+
+    def size(self, kind: Kind) -> int:
+        return sum(path.stat().st_size for path, _, _ in self._list(kind))
+
+    def remove(self, kind: Kind, keep: Collection[int | None] = ()) -> None:
+        for path, step, whole in self._list(kind):
+            if not (whole and step in keep):
+                path.unlink(missing_ok=True)
+
+    def _list(self, kind: Kind) -> list[tuple[Path, int, bool]]:
+        matches = ((path, _NAME.fullmatch(path.name)) for path in self.directory.glob(f"{kind}-*"))
+        return [(path, int(match[2]), not match[3]) for path, match in matches if match]

@@ -1,0 +1,131 @@
+"""The record of a sweep: JSON lines, one file for each writer. `docs/files.md` has the format."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lightning_hpo.errors import SweepError
+from lightning_hpo.trial import State, Trial
+
+VERSION = 1
+JOURNAL = "journal"
+_FLOAT_TAG = "$float"
+# A power cut may lose the reports after the last of these, which are then simply made again.
+_SYNCED = ("sweep", "end", "close")
+
+
+def with_finite_floats(data: Any, replace: Any) -> Any:
+    """Strict JSON has no NaN or infinity; `replace` gives what stands for each."""
+    if isinstance(data, dict):
+        return {key: with_finite_floats(value, replace) for key, value in data.items()}
+    if isinstance(data, (list, tuple)):
+        return [with_finite_floats(value, replace) for value in data]
+    return replace(data) if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def encode(data: Any) -> str:
+    tagged = with_finite_floats(data, lambda value: {_FLOAT_TAG: str(value)})
+    return json.dumps(tagged, allow_nan=False, separators=(",", ":"))
+
+
+decode = json.JSONDecoder(
+    object_hook=lambda item: float(item[_FLOAT_TAG]) if _FLOAT_TAG in item else item
+).decode
+
+
+class JournalWriter:
+    """Starts a file of its own, so that it never appends to another writer's torn line."""
+
+    def __init__(self, folder: Path) -> None:
+        number = max((int(path.stem) for path in _files(folder)), default=0) + 1
+        self._file = (folder / JOURNAL / f"{number:04d}.jsonl").open("xb", buffering=0)
+
+    def append(self, event: dict[str, Any]) -> None:
+        line = memoryview(f"{encode(event)}\n".encode())
+        while line:
+            line = line[self._file.write(line) :]
+        if event["event"] in _SYNCED:
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _files(folder: Path) -> list[Path]:
+    paths = (path for path in (folder / JOURNAL).glob("*.jsonl") if path.stem.isdecimal())
+    return sorted(paths, key=lambda path: int(path.stem))
+
+
+def read_events(folder: Path) -> Iterator[dict[str, Any]]:
+    for path in _files(folder):
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if not line.endswith(b"\n"):  # its writer was cut off
+                    break
+                try:
+                    event = decode(line.decode())
+                except ValueError:
+                    if file.peek(1):
+                        raise SweepError(f"{path} is damaged at line {number}.") from None
+                    break
+                if event["event"] == "sweep" and event["version"] > VERSION:
+                    raise SweepError(
+                        f"{folder} has format version {event['version']}, and this lightning_hpo "
+                        f"reads up to {VERSION}. Upgrade it."
+                    )
+                yield event
+
+
+@dataclass
+class Record:
+    """A sweep as its journal tells it. A trial that was cut off is QUEUED."""
+
+    header: dict[str, Any] | None = None  # the latest "sweep" event
+    trials: list[Trial] = field(default_factory=list)
+    # For each trial, all that was logged at each step that improved its score.
+    metrics: list[dict[int, dict[str, float]]] = field(default_factory=list)
+    baseline: int | None = None  # the trial of the user's own configuration
+    seconds: float = 0.0
+
+    @classmethod
+    def read(cls, folder: Path) -> Record:
+        record = cls()
+        for event in read_events(folder):
+            record._apply(event)
+        return record
+
+    def _apply(self, event: dict[str, Any]) -> None:
+        kind, self.seconds = event["event"], event["time"]
+        if kind == "sweep":
+            self.header = event
+        if "trial" not in event or self.header is None:
+            return
+        if event["trial"] == len(self.trials):
+            goal = self.header["hyperopt"]["goal"]
+            self.trials.append(Trial(event["trial"], event["parameters"], goal, starts=0))
+            self.metrics.append({})
+        trial = self.trials[event["trial"]]
+        if kind == "start":
+            trial.rewind(event["step"])
+            trial.starts += 1
+            self.baseline = trial.id if event["baseline"] else self.baseline
+            trial.state, trial.reason, trial.error = State.QUEUED, None, None
+        elif kind == "report":
+            trial.record(event["value"])
+            trial.horizon, trial.earliest = event["horizon"], event["earliest"]
+            trial.reports_per_epoch = event["reports_per_epoch"]
+            trial.seconds += event["seconds"]
+            trial.overhead += event["overhead"]
+            if "metrics" in event:
+                self.metrics[trial.id][trial.steps] = event["metrics"]
+        elif kind == "pause":
+            trial.state = State.PAUSED
+        elif kind == "end":
+            trial.state = State(event["state"])
+            trial.reason, trial.error = event["reason"], event["error"]

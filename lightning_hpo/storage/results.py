@@ -1,0 +1,93 @@
+"""The files that a sweep leaves for people, all rebuilt from its journal and checkpoints."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lightning_hpo.overrides import merged
+from lightning_hpo.storage.files import replacing
+from lightning_hpo.storage.folder import trial_files
+from lightning_hpo.storage.journal import Record, with_finite_floats
+from lightning_hpo.trial import State, Trial
+
+STATISTICS = "hyperopt_statistics.json"
+BEST_CONFIG = "best.yaml"
+BEST_WEIGHTS = "best.ckpt"
+
+
+def ranked(trials: list[Trial]) -> list[Trial]:
+    """Best first, with ties in trial order and failures last."""
+    return sorted(trials, key=lambda trial: (trial.state is State.FAILED, trial.loss, trial.id))
+
+
+def write_results(folder: Path) -> list[dict[str, Any]]:
+    """Returns Ludwig's list of results, best first."""
+    record = Record.read(folder)
+    if record.header is None:
+        return []
+    for trial in record.trials:
+        _forget_unsaved_best(folder, trial)
+    trials = ranked([trial for trial in record.trials if trial.values or trial.state.ended])
+    results = [_result(trial, record) for trial in trials]
+    statistics = {"hyperopt_config": record.header["hyperopt"], "hyperopt_results": results}
+    text = json.dumps(with_finite_floats(statistics, lambda _: None), indent=1, allow_nan=False)
+    with replacing(folder / STATISTICS) as file:
+        file.write(text.encode())
+    if results and results[0]["metric_score"] is not None:
+        _write_best(folder, trials[0], record.header["config"])
+    else:
+        for name in (BEST_CONFIG, BEST_WEIGHTS):
+            (folder / name).unlink(missing_ok=True)
+    return results
+
+
+def _forget_unsaved_best(folder: Path, trial: Trial) -> None:
+    """A trial that was cut off between its best report and saving it has not earned that score."""
+    at_its_best = trial.state is State.QUEUED and 0 < trial.best_step == trial.steps
+    if at_its_best and not trial_files(folder, trial.id).checkpoint("best", trial.steps).exists():
+        trial.rewind(trial.steps - 1)
+
+
+def _result(trial: Trial, record: Record) -> dict[str, Any]:
+    assert record.header is not None
+    settings = record.header["hyperopt"]
+    feature, metric = settings["output_feature"], settings["metric"]
+    score = None if trial.state is State.FAILED else trial.score
+    logged = record.metrics[trial.id].get(trial.best_step, {})
+    result = {
+        "trial_id": trial.id,
+        "parameters": trial.parameters,
+        "metric_score": score,
+        "status": str(trial.state if trial.state.ended else State.STOPPED),
+        "curve": trial.values,
+        "training_stats": {settings["split"]: {feature: {metric: trial.values}}},
+        "eval_stats": {feature: {} if score is None else logged | {metric: score}},
+    }
+    if trial.id == record.baseline:
+        result["baseline"] = True
+    if trial.state is State.FAILED:
+        result["error"] = trial.error
+    elif trial.state is State.PAUSED:
+        result["reason"] = "it was paused, and other trials were more promising"
+    elif trial.state is not State.COMPLETED:
+        result["reason"] = trial.reason or "the sweep ended first"
+    return result
+
+
+def _write_best(folder: Path, trial: Trial, config: dict[str, Any]) -> None:
+    best = merged(config, trial.parameters)
+    text = yaml.safe_dump(best, sort_keys=False, allow_unicode=True, encoding="utf-8")
+    weights = trial_files(folder, trial.id).checkpoint("best", trial.best_step)
+    if weights.exists():
+        with weights.open("rb") as source, replacing(folder / BEST_WEIGHTS) as file:
+            shutil.copyfileobj(source, file)
+    elif not (folder / BEST_CONFIG).exists() or (folder / BEST_CONFIG).read_bytes() != text:
+        # The user has tidied the trial's files away, and the old weights are another trial's.
+        (folder / BEST_WEIGHTS).unlink(missing_ok=True)
+    with replacing(folder / BEST_CONFIG) as file:
+        file.write(text)

@@ -1,0 +1,168 @@
+"""Finds the mistakes in a config before any training, and says which key holds each."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import inspect
+import pkgutil
+import re
+import traceback
+from argparse import ArgumentError
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentParser
+
+from lightning_hpo.checks import mapping, suggest
+from lightning_hpo.errors import ConfigError
+from lightning_hpo.overrides import CLASS_KEYS, class_specs, locate, merged, value_at
+from lightning_hpo.training.build import Builder, class_path_of
+from lightning_hpo.training.messages import Checked
+
+
+def check(builder: Builder, config: dict[str, Any], probes: Mapping[str, list[Any]]) -> Checked:
+    """Parse the config with each of the probe values in it."""
+    for index in range(max(map(len, probes.values()), default=0)):
+        sample = {name: values[index % len(values)] for name, values in probes.items()}
+        try:
+            _parse(builder, merged(config, sample))
+        except ConfigError as error:
+            raise _blame(error, config, sample) from None
+    try:
+        parsed = _parse(builder, config)
+    except ConfigError:  # the config leaves a required value to the sweep
+        return Checked({}, {}, "")
+    full = yaml.safe_load(builder.parser(config).dump(parsed, skip_none=False))
+    own = {}
+    for name in probes:
+        with suppress(LookupError, ConfigError):
+            own[name] = value_at(full, name)
+            own[name] = _as_written(value_at(config, name), own[name], probes[name])
+    defaults = {section: full.get(section) for section in ("model", "data")}
+    return Checked(own, defaults, _source_digest(defaults))
+
+
+def _as_written(written: Any, parsed: Any, options: list[Any]) -> Any:
+    """A category is matched as it was typed, before defaults were filled in."""
+    return written if written in options else parsed
+
+
+def _parse(builder: Builder, config: dict[str, Any]) -> Any:
+    _import_class(class_path_of(config["model"]), ("model", "class_path"))
+    try:
+        return builder.parse(config)
+    except ConfigError:
+        raise
+    except Exception as error:
+        _find_unknown_names(builder, config)
+        raise _from_parser(error) from None
+
+
+def _blame(error: ConfigError, config: dict[str, Any], sample: dict[str, Any]) -> ConfigError:
+    """Point at the parameter, if it is one that brought the mistake in."""
+    combined = merged(config, sample)
+    for name in sorted(sample, key=len, reverse=True):
+        path = tuple(map(str, locate(combined, name)))
+        is_within = error.key[: len(path)] == path
+        # As in `modle.lr`, where the mistake lies on the way to the value.
+        is_on_the_way = error.key and path[: len(error.key)] == error.key
+        if is_within or (is_on_the_way and not _has(config, error.key)):
+            return ConfigError(error.problem, ("hyperopt", "parameters", name))
+    return error
+
+
+def _has(config: Mapping[str, Any], key: tuple[str, ...]) -> bool:
+    try:
+        value_at(config, ".".join(key))
+    except (LookupError, ConfigError):
+        return False
+    return True
+
+
+def _import_class(path: Any, key: tuple[str, ...]) -> Any:
+    if not isinstance(path, str) or not re.fullmatch(r"\w+(\.\w+)+", path):
+        raise ConfigError(f"expected a name such as my_module.MyClass, got {path!r}.", key)
+    module_name, _, name = path.rpartition(".")
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        raise ConfigError(_import_problem(module_name, error), key) from None
+    if not hasattr(module, name):
+        classes = [each for each, value in vars(module).items() if isinstance(value, type)]
+        raise ConfigError(f"{module_name} has no {name!r}. {suggest(name, classes)}", key)
+    return getattr(module, name)
+
+
+def _import_problem(module_name: str, error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+        hint = suggest(error.name, (each.name for each in pkgutil.iter_modules()))
+        return (
+            f"there is no module {error.name!r} beside the sweep file, in the working directory "
+            f"or among the installed packages. {hint if hint.endswith('?') else ''}"
+        ).strip()
+    frames = traceback.extract_tb(error.__traceback__)
+    place = (
+        "" if isinstance(error, SyntaxError) else f" ({frames[-1].filename}:{frames[-1].lineno})"
+    )
+    return f"importing {module_name} raised {type(error).__name__}: {error}{place}"
+
+
+def _find_unknown_names(builder: Builder, config: dict[str, Any]) -> None:
+    """jsonargparse finds these too, but buries them in a page of text."""
+    defaults = builder.parser(config).get_defaults().as_dict()
+    _require_known(
+        config,
+        {*defaults, "model", "data", "optimizer", "lr_scheduler"} - {"config"},
+        (),
+        "there is no section",
+    )
+    _require_known(config["trainer"], defaults["trainer"], ("trainer",), "Trainer does not take")
+    for key, spec in class_specs(config):
+        _require_known(spec, CLASS_KEYS, key, "arguments go under `init_args`; there is no key")
+        if "." not in str(spec["class_path"]):  # a short name, which only the parser can look up
+            continue
+        cls = _import_class(spec["class_path"], (*key, "class_path"))
+        if isinstance(cls, type):
+            arguments = mapping(spec.get("init_args") or {}, *key, "init_args")
+            known = ArgumentParser().add_class_arguments(cls, fail_untyped=False)
+            known = {*inspect.signature(cls).parameters, *(name.split(".")[0] for name in known)}
+            _require_known(arguments, known, (*key, "init_args"), f"{cls.__name__} does not take")
+
+
+def _require_known(section: Any, known: Any, key: tuple[str, ...], words: str) -> None:
+    for name in section:
+        if name not in known:
+            raise ConfigError(f"{words} {name!r}. {suggest(name, known)}", (*key, str(name)))
+
+
+def _from_parser(error: Exception) -> ConfigError:
+    """The key and the cause, out of jsonargparse's nested message."""
+    text = error.message if isinstance(error, ArgumentError) else str(error)
+    key: list[str] = []
+    for name in re.findall(r'Parser key "([^"]+)"', text):
+        key += ["init_args", *name.split(".")] if key else name.split(".")
+    lines = [line.strip(" -") for line in text.splitlines()]
+    framing = (
+        "Parser key",
+        "Problem with given",
+        "Does not validate",
+        "Subtypes",
+        "Errors",
+        "Given",
+    )
+    causes = [line for line in lines if line and not line.startswith(framing)]
+    causes = [line for line in causes if "NoneType" not in line] or causes or [text]
+    cause = "; ".join(dict.fromkeys(causes[:3]))
+    return ConfigError(re.sub(r"<class '([\w.]+)'>", r"\1", cause), tuple(key))
+
+
+def _source_digest(config: Mapping[str, Any]) -> str:
+    digest = hashlib.sha256()
+    for _, spec in class_specs(config):
+        with suppress(OSError, TypeError):
+            module = inspect.getmodule(pkgutil.resolve_name(spec["class_path"]))
+            digest.update(inspect.getsource(module).encode())  # type: ignore[arg-type]
+    return digest.hexdigest()

@@ -1,0 +1,150 @@
+"""What a coordinator and its workers say to each other. This module does not import torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+from lightning_hpo.trial import Decision
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all trials of a sweep have in common."""
+
+    config: dict[str, Any]
+    metric_names: tuple[str, ...]
+    horizon_epochs: float | None
+    import_paths: tuple[str, ...]
+    pickled_main: bytes  # the classes that the config names in `__main__`
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A process's place in its worker."""
+
+    cuda_devices: tuple[int, ...] = ()  # as this process numbers them
+    rank: int = 0
+    ranks: int = 1
+    rendezvous: str | None = None  # a file through which the ranks find each other
+    visible_devices: str | None = None  # its CUDA_VISIBLE_DEVICES, if not the inherited one
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int  # among the devices that the coordinator can see
+    name: str
+    total_mb: float
+    free_mb: float
+
+
+@dataclass(frozen=True)
+class FindGpus:
+    """Answered with `FoundGpus`."""
+
+    indices: tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class FoundGpus:
+    count: int
+    gpus: list[Gpu]
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """Import the user's code before it is needed. Not answered: `Check` finds the mistakes."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """Answered with `Checked`, or with the ConfigError that was found."""
+
+    probes: dict[str, list[Any]]  # values to try for each parameter
+
+
+@dataclass(frozen=True)
+class Checked:
+    own_parameters: dict[str, Any]  # as the config or the classes' defaults have them
+    defaults: dict[str, Any]  # the model and data sections, with defaults filled in
+    source_digest: str
+
+
+@dataclass(frozen=True)
+class Train:
+    """Answered with `Began`, any number of `Report`s and `Ended`."""
+
+    trial_id: int
+    parameters: dict[str, Any]
+    sweep_directory: Path
+    directory: Path
+    resume_step: int | None
+    best_step: int
+    can_pause: bool
+    threads: int
+    memory_mb: float | None
+
+
+@dataclass(frozen=True)
+class Began:
+    pass
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a trial takes of its GPU and its host."""
+
+    peak_mb: float
+    held_mb: float
+    free_mb: float
+    utilization: float | None  # of the whole device, from 0 to 1
+    cores: float
+    ram_mb: float
+
+
+@dataclass(frozen=True)
+class Report:
+    """Answered with a `Verdict`."""
+
+    value: float
+    epoch: float
+    horizon: int | None
+    earliest: int
+    reports_per_epoch: float
+    can_pause: bool
+    seconds: float
+    overhead: float
+    metrics: dict[str, float] = field(default_factory=dict)
+    usage: Usage | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    decision: Decision
+    save_weights: bool
+    memory_mb: float | None
+
+
+class Outcome(Enum):
+    FINISHED = auto()  # at its end, or stopped
+    PAUSED = auto()
+    FAILED = auto()
+    OUT_OF_MEMORY = auto()
+    KILLED = auto()  # from outside, so perhaps through no fault of its own
+    CROWDED_OUT = auto()  # the host has too little memory for this many workers
+    UNREADABLE_CHECKPOINT = auto()
+    MISCONFIGURED = auto()
+    DISK_TROUBLE = auto()
+
+
+@dataclass(frozen=True)
+class Ended:
+    outcome: Outcome
+    error: str | None = None
+    usage: Usage | None = None
+    worn_out: bool = False  # whether the worker must be replaced
+
+
+Request = FindGpus | WarmUp | Check | Train

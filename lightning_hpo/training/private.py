@@ -1,0 +1,132 @@
+"""Every use of a name that Lightning or torch does not promise to keep."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from pytorch_lightning import Trainer
+
+
+def batches_done(trainer: Trainer) -> int:
+    return trainer.fit_loop.total_batch_idx + 1
+
+
+def batches_done_in_epoch(trainer: Trainer) -> int:
+    return trainer.fit_loop.batch_idx + 1
+
+
+def epoch_limit(trainer: Trainer) -> int | None:
+    """`max_epochs`, unless it is unlimited or the 1000 that `fit` puts in for an unset one."""
+    # No hook runs before `fit` does that, so its 1000 can be told from a user's only by identity.
+    filler = sys.modules[type(trainer.fit_loop).__module__.replace("fit_loop", "utilities")]
+    if any(
+        trainer.max_epochs is c for c in filler._parse_loop_limits.__code__.co_consts if c == 1000
+    ):
+        return None
+    return None if trainer.max_epochs == -1 else trainer.max_epochs
+
+
+def pending_training_metrics(trainer: Trainer) -> set[str]:
+    """Names logged in training steps; their epoch means are not in `callback_metrics` yet."""
+    results = trainer.fit_loop.epoch_loop._results.values()
+    return {name for each in results for name in (each.meta.name, each.meta.forked_name(False))}
+
+
+def may_stop_early(trainer: Trainer) -> bool:
+    return trainer.fit_loop._can_stop_early
+
+
+def ignore_minimum_length(trainer: Trainer) -> None:
+    trainer.fit_loop.min_epochs = 0
+    trainer.fit_loop.epoch_loop.min_steps = None
+
+
+def _follow(owner: Any, method: str, action: Callable[[], None]) -> None:
+    original = getattr(owner, method)
+
+    def both() -> None:
+        original()
+        action()
+
+    setattr(owner, method, both)
+
+
+def after_train_start(trainer: Trainer, action: Callable[[], None]) -> None:
+    """Run `action` after every `on_train_start` hook, the model's included."""
+    _follow(trainer.fit_loop, "on_run_start", action)
+
+
+def between_epochs(trainer: Trainer, action: Callable[[], None]) -> None:
+    """Run `action` once an epoch's hooks, schedulers and counters are all done.
+
+    No public hook runs there, and a checkpoint from any earlier point resumes inexactly.
+    """
+    _follow(trainer.fit_loop, "on_advance_end", action)
+
+
+def leave_fit(trainer: Trainer) -> None:
+    """End `fit` here and clean up, without the hooks that would take training for finished."""
+    raise sys.modules[type(trainer).__module__].call._TunerExitException
+
+
+def guard_prepare_data(trainer: Trainer, lock: AbstractContextManager[Any]) -> None:
+    prepare = trainer._data_connector.prepare_data
+
+    def locked() -> None:
+        with lock:
+            prepare()
+
+    trainer._data_connector.prepare_data = locked  # type: ignore[method-assign]
+
+
+def dump_checkpoint(trainer: Trainer) -> dict[str, Any]:
+    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+
+
+def reload_epochs(trainer: Trainer) -> list[float]:
+    """When the training and validation loaders were last built."""
+    loop = trainer.fit_loop
+    return [loop._last_train_dl_reload_epoch, loop.epoch_loop.val_loop._last_val_dl_reload_epoch]
+
+
+def continue_as_if_unbroken(trainer: Trainer, reloads: list[float]) -> None:
+    """Clear the loops' restart flags, so that the next epoch begins like any other."""
+    loop = trainer.fit_loop
+    validation = loop.epoch_loop.val_loop
+    for each in (loop, loop.epoch_loop, validation):
+        each.on_iteration_done()
+    loop._last_train_dl_reload_epoch, validation._last_val_dl_reload_epoch = reloads
+
+
+def data_loaders(trainer: Trainer) -> dict[str, Any]:
+    loops = {"train": trainer.fit_loop, "validation": trainer.fit_loop.epoch_loop.val_loop}
+    return {
+        f"{stage}.{index}": loader
+        for stage, loop in loops.items()
+        if (combined := loop._combined_loader) is not None  # type: ignore[attr-defined]
+        for index, loader in enumerate(combined.flattened)
+    }
+
+
+def has_persistent_workers_running(loader: Any) -> bool:
+    return getattr(loader, "_iterator", None) is not None
+
+
+def reuse_logger_version(logger: Any, version: int | str) -> None:
+    logger._version = version
+
+
+def use_existing_ranks(trainer: Trainer) -> None:
+    """Keep a DDP strategy from starting processes of its own."""
+    trainer.strategy._launcher = None
+
+
+def rebuild_from(cli: Any, config: Any) -> None:
+    """Run the steps that LightningCLI takes after parsing, on a new config."""
+    cli.config = config
+    vars(cli).pop("config_dump", None)
+    cli._set_seed()
+    cli.instantiate_classes()
