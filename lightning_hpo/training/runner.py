@@ -133,12 +133,14 @@ class Runner:
             for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
                 os.environ[variable] = "lo0" if sys.platform == "darwin" else "lo"
             seat = self._seat
-            store = torch.distributed.HashStore()
-            if seat.rendezvous is not None:
-                store = torch.distributed.FileStore(seat.rendezvous, seat.ranks)  # type: ignore[assignment]
+            distributed: Any = torch.distributed
+            if seat.rendezvous is None:
+                store = distributed.HashStore()
+            else:
+                store = distributed.FileStore(seat.rendezvous, seat.ranks)
             backend = trainer.strategy.process_group_backend  # type: ignore[attr-defined]
             backend = backend or ("nccl" if seat.cuda_devices else "gloo")
-            torch.distributed.init_process_group(
+            distributed.init_process_group(
                 backend, store=store, rank=seat.rank, world_size=seat.ranks
             )
 

@@ -24,10 +24,9 @@ def capture(trainer: Trainer) -> list[dict[str, Any]]:
     """One snapshot for each rank. All ranks must call this."""
     model = trainer.lightning_module
     device = trainer.strategy.root_device
-    _, keys, *numpy_rest = np.random.get_state()
     snapshot = {
         "python": random.getstate(),
-        "numpy": [np.asarray(keys).tolist(), *numpy_rest],
+        "numpy": np.random.get_state(legacy=False),
         "torch": torch.get_rng_state(),
         "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
         "generators": {name: _state_of(each) for name, each in _generators(trainer).items()},
@@ -66,7 +65,7 @@ def restore(trainer: Trainer, snapshots: list[dict[str, Any]]) -> None:
         if name in snapshot["generators"]:
             _set_state(generator, snapshot["generators"][name])
     random.setstate(snapshot["python"])
-    np.random.set_state(("MT19937", *snapshot["numpy"]))
+    np.random.set_state(snapshot["numpy"])
     torch.set_rng_state(snapshot["torch"])
     if snapshot["cuda"] is not None and device.type == "cuda":
         torch.cuda.set_rng_state(snapshot["cuda"], device)

@@ -49,7 +49,8 @@ def serve(read_fd: int, write_fd: int) -> NoReturn:
 
     from lightning_hpo.training.runner import Runner
 
-    runner = Runner(*inbox.get(), tell)
+    job, seat = inbox.get()
+    runner = Runner(job, seat, tell)
     gc.freeze()
     leaks = _LeakCheck()
     threads = 1

@@ -1,0 +1,3 @@
+from lightning_hpo.cli import main
+
+raise SystemExit(main())

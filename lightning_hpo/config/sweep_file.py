@@ -1,0 +1,109 @@
+"""Turns a sweep file's `hyperopt` section into an executor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from lightning_hpo.assessors import Assessor, assessor_registry
+from lightning_hpo.assessors.base import stated_mode
+from lightning_hpo.checks import accepted_options, construct, keyword, known_keys, mapping, suggest
+from lightning_hpo.errors import ConfigError, under
+from lightning_hpo.executors import HyperoptExecutor, executor_registry
+from lightning_hpo.executors.settings import LIMIT_KEYS, Limits
+from lightning_hpo.goal import agreed_goal, default_goal
+from lightning_hpo.samplers import HyperoptSampler, sampler_registry
+
+T = TypeVar("T")
+
+_KEYS = (
+    *("parameters", "goal", "metric", "output_feature", "split"),
+    *("sampler", "assessor", "executor", *LIMIT_KEYS),
+)
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    config: dict[str, Any]
+    executor: HyperoptExecutor
+
+    @classmethod
+    def read(cls, data: Any, num_workers: int | None = None) -> SweepFile:
+        if not isinstance(data, Mapping):
+            raise ConfigError("expected the sections `model`, `trainer` and `hyperopt`.")
+        config = {str(key).lower(): value for key, value in data.items()}
+        if "hyperopt" not in config:
+            near = (key for key in config if suggest(key, ["hyperopt"]).endswith("?"))
+            if (typo := next(near, None)) is not None:
+                raise ConfigError("unknown section. Did you mean 'hyperopt'?", (typo,))
+            raise ConfigError("there is no `hyperopt` section, which names the parameters to tune.")
+        with under("hyperopt"):
+            section = known_keys(mapping(config["hyperopt"]), _KEYS)
+            executor = _read_section(section, num_workers)
+        return cls(config | {"hyperopt": section}, executor)
+
+
+def _read_section(section: dict[str, Any], num_workers: int | None) -> HyperoptExecutor:
+    """Also fills in the section's goal."""
+    if "parameters" not in section:
+        raise ConfigError("`parameters` is missing.")
+    Limits.read(section)
+    metric = _text(section, "metric", "loss")
+    assessor = _read_assessor(section.get("assessor"))
+    goal = agreed_goal({"goal": section.get("goal"), "the assessor": stated_mode(assessor)})
+    section["goal"] = goal or default_goal("minimize", metric, "Add `goal: maximize`.")
+    sampler = _read_sampler(section)
+    arguments = (sampler, _text(section, "output_feature", "combined"), metric)
+    split = keyword(section.get("split", "validation"), ["validation"], "split")
+    with under("executor"):
+        kind, options = _kind_and_options(
+            section.get("executor") or {}, executor_registry, "lightning"
+        )
+        if num_workers is not None:
+            options["num_workers"] = num_workers
+        if assessor is not None:
+            options["assessor"] = assessor
+        return construct(kind, *arguments, split, options=options)
+
+
+def _text(section: Mapping[str, Any], key: str, default: str) -> str:
+    value = section.get(key, default)
+    if not isinstance(value, str) or not value:
+        raise ConfigError(f"expected a name, got {value!r}.", (key,))
+    return value
+
+
+def _read_assessor(spec: Any) -> Assessor | None:
+    if spec is None:
+        return None
+    with under("assessor"):
+        kind, options = _kind_and_options(spec, assessor_registry)
+        return construct(kind, options=options)
+
+
+def _read_sampler(section: Mapping[str, Any]) -> HyperoptSampler | None:
+    if section.get("sampler") is None:
+        return None
+    with under("sampler"):
+        kind, options = _kind_and_options(section["sampler"], sampler_registry)
+    if "num_samples" in accepted_options(kind):
+        options.setdefault("num_samples", None)  # the sweep's limits end it
+    try:
+        return construct(kind, section["goal"], section["parameters"], options=options)
+    except ConfigError as error:
+        if error.key[:1] == ("parameters",):
+            raise
+        raise ConfigError(error.problem, ("sampler", *error.key)) from None
+
+
+def _kind_and_options(
+    spec: Any, registry: Mapping[str, type[T]], default: str | None = None
+) -> tuple[type[T], dict[str, Any]]:
+    """From a bare name, or `{type: name, ...options}`."""
+    spec = {"type": spec} if isinstance(spec, str) else mapping(spec)
+    options = {str(key).lower(): value for key, value in spec.items()}
+    name = options.pop("type", default)
+    if name is None:
+        raise ConfigError(f"`type` is missing. Choose from: {', '.join(sorted(registry))}.")
+    return registry[keyword(name, registry, "type")], options

@@ -1,0 +1,114 @@
+"""What is asked of the workers before any training: which GPUs there are, and any mistakes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import cloudpickle
+
+from lightning_hpo.errors import ConfigError, SweepError, under
+from lightning_hpo.executors.pool import Pool
+from lightning_hpo.executors.settings import Limits, metric_names, plain
+from lightning_hpo.executors.workers import Workers
+from lightning_hpo.space import Category, read_space
+from lightning_hpo.training.messages import (
+    Check,
+    Checked,
+    Ended,
+    FindGpus,
+    FoundGpus,
+    Job,
+    Outcome,
+    Request,
+)
+
+_MOST_PROBES = 12  # each takes a parse of the config, which delays the first trial
+_CHECK_TRIES = 3
+
+
+def job_for(
+    base: dict[str, Any],
+    parameters: Any,
+    metric: str,
+    output_feature: str,
+    limits: Limits,
+) -> Job:
+    main = sys.modules["__main__"]
+    named = {
+        text.split(".")[1]
+        for text in _texts([base, plain(parameters)])
+        if text.startswith("__main__.")
+    }
+    pickled = cloudpickle.dumps(
+        {name: getattr(main, name) for name in named if hasattr(main, name)}
+    )
+    return Job(base, metric_names(metric, output_feature), limits.horizon, tuple(sys.path), pickled)
+
+
+def _texts(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, (dict, list)):
+        for child in data.values() if isinstance(data, dict) else data:
+            yield from _texts(child)
+
+
+def probes(parameters: Any, required: bool) -> dict[str, list[Any]]:
+    """Values that show whether the config takes each parameter: its bounds, or its options."""
+    try:
+        with under("hyperopt"):
+            space = read_space(parameters)
+    except ConfigError:
+        if required:
+            raise
+        return {}  # a user's own sampler may have its own way to spell a space
+    with under("hyperopt", "parameters"):
+        return {
+            name: plain(each.values[:_MOST_PROBES], (name,))
+            if isinstance(each, Category)
+            # A float between whole bounds shows up an argument that takes only integers.
+            else [each.decode(0.0), each.decode(0.987)]
+            for name, each in space.dimensions.items()
+        }
+
+
+def find_gpus(workers: Workers, job: Job, indices: tuple[int, ...] | None) -> FoundGpus:
+    """In a worker that is then thrown away, so that the coordinator never initialises CUDA."""
+    if indices == ():
+        return FoundGpus(0, [])
+    for _ in range(_CHECK_TRIES):
+        worker = workers.open(job, None, 1)
+        answer = _call(workers, worker, FindGpus(indices), workers.kill)
+        workers.kill(worker)
+        if isinstance(answer, FoundGpus):
+            return answer
+    raise SweepError(f"Looking for GPUs failed. {answer.error}")
+
+
+def check(pool: Pool, values: dict[str, list[Any]]) -> Checked:
+    for _ in range(_CHECK_TRIES):
+        answer = _call(pool.workers, pool.warm_up(), Check(values), pool.retire)
+        if isinstance(answer, Checked):
+            return answer
+        if isinstance(answer, ConfigError):
+            raise answer
+        if answer.outcome is not Outcome.KILLED:
+            break
+    raise SweepError(f"Importing the model and the data failed. {answer.error}")
+
+
+def _call(workers: Workers, worker: int, request: Request, on_death: Any) -> Any:
+    answers = []
+
+    def handle(sender: int, message: Any) -> None:
+        if sender == worker:
+            answers.append(message)
+        if isinstance(message, Ended):
+            on_death(sender)
+
+    workers.send(worker, request)
+    while not answers:
+        workers.wait(handle, timeout=0.1)
+    return answers[0]

@@ -1,0 +1,70 @@
+"""Which checkpoints are worth their disk space."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+from lightning_hpo.storage.checkpoints import Kind
+from lightning_hpo.storage.folder import trial_files
+from lightning_hpo.storage.results import ranked
+from lightning_hpo.study import Study
+from lightning_hpo.trial import State, Trial
+
+BEST_FEW = 3
+_SHARE_OF_FREE_DISK = 0.25
+_KINDS: tuple[Kind, ...] = ("resume", "best")
+
+
+class Retention:
+    """Keeps the best few trials' weights, and paused trials' checkpoints up to a limit."""
+
+    def __init__(self, folder: Path, study: Study, limit_mb: float | None) -> None:
+        self._folder, self._study = folder, study
+        self._sizes: dict[tuple[int, Kind], int] = {}
+        for trial in study.trials:
+            self.count(trial)
+        space = shutil.disk_usage(folder).free + sum(self._sizes.values())
+        self._limit = _SHARE_OF_FREE_DISK * space if limit_mb is None else limit_mb * 2**20
+
+    def wants_weights(self, trial: Trial) -> bool:
+        """Whether the value just reported may turn out to be the sweep's best."""
+        if trial.best_step != trial.steps:
+            return False
+        loss = trial.loss
+        better = [t for t in self._study.trials if t.loss < loss and t.state is not State.FAILED]
+        # A trial that has not ended may still fail, and then its score does not count.
+        return len(better) < BEST_FEW or not any(each.state.ended for each in better)
+
+    def count(self, trial: Trial) -> None:
+        """Take note of the files of a trial that has left its worker."""
+        for kind in _KINDS:
+            if size := trial_files(self._folder, trial.id).size(kind):
+                self._sizes[trial.id, kind] = size
+
+    def prune(self, busy: Collection[int], is_over: bool = False) -> None:
+        trials = [self._study.trials[trial_id] for trial_id, _ in self._sizes]
+        order = [
+            t
+            for t in ranked(list({t.id: t for t in trials}.values()))
+            if t.state is not State.FAILED
+        ]
+        best = order[:BEST_FEW] + [t for t in order if t.state.ended][: 0 if is_over else 1]
+        keep: set[tuple[int, Kind]] = {(trial.id, "best") for trial in best}
+        unfinished = [t for t in trials if t.state in (State.RUNNING, State.QUEUED) or t.id in busy]
+        keep.update((trial.id, kind) for trial in unfinished for kind in _KINDS)
+        used = sum(self._sizes.get(key, 0) for key in keep)
+        # Once it is over, a larger budget would most likely go on with the best few.
+        paused = (
+            [t for t in best if t.state is State.PAUSED] if is_over else self._study.resumable()
+        )
+        for trial in paused:
+            keys = {(trial.id, kind) for kind in _KINDS} - keep
+            used += sum(self._sizes.get(key, 0) for key in keys)
+            if used > self._limit:
+                break
+            keep |= keys
+        for trial_id, kind in self._sizes.keys() - keep:
+            trial_files(self._folder, trial_id).remove(kind)
+            del self._sizes[trial_id, kind]

@@ -1,0 +1,117 @@
+"""A sweep's settings, checked, and reduced to the plain data that the journal keeps."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lightning_hpo.checks import accepted_options, integer, mapping, number
+from lightning_hpo.errors import ConfigError
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(min|[smhd])\s*"
+LIMIT_KEYS = ("budget", "time_limit", "num_samples", "horizon")
+
+
+def duration(value: Any, key: str) -> float:
+    """Seconds, from a number of them or from text such as "90m" or "1h30m"."""
+    text = str(value).strip().lower()
+    if re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        value = sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_DURATION_PART, text))
+    try:
+        return number(value, key, least=0.001)
+    except ConfigError:
+        problem = f"expected a time such as 90s, 30m, 2h or 1d, got {text!r}."
+        raise ConfigError(problem, (key,)) from None
+
+
+@dataclass(frozen=True)
+class Limits:
+    budget: float | None = None
+    time_limit: float | None = None
+    num_samples: int | None = None
+    horizon: float | None = None
+
+    @classmethod
+    def read(cls, section: Mapping[str, Any]) -> Limits:
+        budget, time_limit, num_samples, horizon = map(section.get, LIMIT_KEYS)
+        return cls(
+            None if budget is None else number(budget, "budget", least=1),
+            None if time_limit is None else duration(time_limit, "time_limit"),
+            None if num_samples is None else integer(num_samples, "num_samples", least=1),
+            None if horizon is None else integer(horizon, "horizon", least=1),
+        )
+
+
+def metric_names(metric: str, output_feature: str) -> tuple[str, ...]:
+    """The names under which a model may log Ludwig's validation metric, likeliest first."""
+    prefixes = ("val", "valid", "validation")
+    names = [metric, *(f"{prefix}{gap}{metric}" for prefix in prefixes for gap in "_/")]
+    if re.match(r"(val|valid|validation)[_/]", metric):
+        names = [metric]
+    if output_feature != "combined":
+        parts = [(prefix, output_feature, metric) for prefix in prefixes] + [
+            (output_feature, metric)
+        ]
+        names[:0] = [gap.join(each) for each in parts for gap in "_/"]
+    return tuple(names)
+
+
+def trial_config(config: Mapping[str, Any], seed: int | None) -> dict[str, Any]:
+    """The config that every trial starts from, in LightningCLI's form."""
+    result = plain({k: v for k, v in mapping(config, "config").items() if k != "hyperopt"})
+    if not result.get("model"):
+        raise ConfigError("is missing. Name your LightningModule: {class_path: ...}.", ("model",))
+    for section in ("model", "data", "optimizer", "lr_scheduler"):
+        if isinstance(result.get(section), str):
+            result[section] = {"class_path": result[section]}
+        elif result.get(section) is None:
+            result.pop(section, None)
+        elif "class_path" not in mapping(result[section], section):
+            raise ConfigError("needs a `class_path`, such as my_module.MyClass.", (section,))
+    result["trainer"] = mapping(result.get("trainer") or {}, "trainer")
+    if result["trainer"].get("fast_dev_run"):
+        raise ConfigError("leaves nothing to tune; remove it.", ("trainer", "fast_dev_run"))
+    own_seed = result.pop("seed_everything", None)
+    if seed is None:
+        seed = 42 if own_seed is None or isinstance(own_seed, bool) else own_seed
+    return {"seed_everything": integer(seed, "random_seed", 0, 2**32 - 1), **result}
+
+
+def describe(part: object, registry: Mapping[str, type]) -> dict[str, Any]:
+    """A sampler, assessor or executor as a config section, with the options that it keeps."""
+    kind = type(part)
+    name = next((name for name, each in registry.items() if each is kind), kind.__qualname__)
+    options = {option: getattr(part, option, None) for option in accepted_options(kind)}
+    stated_elsewhere = ("goal", "optimize_mode", "output_feature", "metric", "split", "assessor")
+    return {"type": name} | {
+        option: value
+        for option, value in options.items()
+        if type(value) in (bool, int, float, str) and option not in stated_elsewhere
+    }
+
+
+def plain(data: Any, key: tuple[str, ...] = ()) -> Any:
+    """The data as YAML and JSON can hold it. A class or function becomes its import path."""
+    if isinstance(data, (np.generic, np.ndarray)):
+        data = data.tolist()
+    if isinstance(data, Mapping):
+        return {name: plain(value, (*key, str(name))) for name, value in data.items()}
+    if isinstance(data, (list, tuple, range)):
+        return [plain(value, (*key, str(index))) for index, value in enumerate(data)]
+    if isinstance(data, os.PathLike):
+        return os.fspath(data)
+    if data is None or type(data) in (bool, int, float, str):
+        return data
+    if "<" not in getattr(data, "__qualname__", "<"):
+        return f"{data.__module__}.{data.__qualname__}"
+    raise ConfigError(
+        f"holds a {type(data).__name__}, which a config file could not. "
+        "Describe it as {class_path: ..., init_args: ...}, with a class that can be imported.",
+        key,
+    )
