@@ -22,7 +22,7 @@ from lightning_hpo.training.messages import Began, Ended, Outcome, Report, Train
 from lightning_hpo.trial import Decision, State, Trial
 
 FAILURES_TO_GIVE_UP = 4
-_RETRIES = 3  # of a trial that others killed or crowded out
+_RETRIES = 3  # of a trial that is killed or crowded out at the same step each time
 _TICK_SECONDS = 0.1
 _SECONDS_BETWEEN_DEVICE_RETRIES = 60.0
 
@@ -57,7 +57,7 @@ class Coordinator:
         self._runs: dict[int, _Run] = {}
         self._waiting: list[Trial] = []  # the study has handed these out, but they cannot start yet
         self._claims_mb: dict[int, float] = {}
-        self._retries: Counter[int] = Counter()
+        self._retries: Counter[tuple[int, int]] = Counter()
         self._can_pause = True
         self._end_by: float | None = None
         self._has_news = True
@@ -248,8 +248,8 @@ class Coordinator:
             self._claims_mb[trial.id] = packer.whole_device_mb()
         elif ended.outcome is not Outcome.KILLED:
             return False
-        self._retries[trial.id] += 1
-        return self._retries[trial.id] <= _RETRIES
+        self._retries[trial.id, trial.steps] += 1
+        return self._retries[trial.id, trial.steps] <= _RETRIES
 
     def _requeue(self, trial: Trial) -> None:
         step = trial_files(self._folder, trial.id).resume_step(at_most=trial.steps)

@@ -51,6 +51,7 @@ class Slot:
     device: Device
     claim_mb: float = 0.0  # 0 while it is idle
     is_retry: bool = False
+    is_warm: bool = False  # whether its worker has got as far as training
     usage: Usage | None = None  # the latest of its present trial
 
 
@@ -177,11 +178,12 @@ class Packer:
 
     def observe(self, slot: Slot, usage: Usage) -> None:
         """Learn from a running trial, and trim its claim to what the new count allows."""
-        device, slot.usage = slot.device, usage
+        device, slot.usage, slot.is_warm = slot.device, usage, True
         self._usages.append(usage)
         busy = device.busy
-        if usage.utilization is not None and (len(busy) == 1 or usage.utilization < BUSY_ENOUGH):
-            self._loads.append(usage.utilization / len(busy))
+        training = sum(each.is_warm for each in busy)
+        if usage.utilization is not None and (training == 1 or usage.utilization < BUSY_ENOUGH):
+            self._loads.append(usage.utilization / training)
         if all(each.usage for each in busy):
             ours = sum(e.usage.held_mb for e in busy if e.usage) + CONTEXT_MB * len(device.slots)
             total = min(gpu.total_mb for gpu in device.gpus)

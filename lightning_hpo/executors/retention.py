@@ -39,8 +39,11 @@ class Retention:
 
     def count(self, trial: Trial) -> None:
         """Take note of the files of a trial that has left its worker."""
+        files = trial_files(self._folder, trial.id)
+        if trial.state.ended:
+            files.remove("best", keep=[trial.best_step])
         for kind in _KINDS:
-            if size := trial_files(self._folder, trial.id).size(kind):
+            if size := files.size(kind):
                 self._sizes[trial.id, kind] = size
 
     def prune(self, busy: Collection[int], is_over: bool = False) -> None:

@@ -15,28 +15,32 @@ from lightning_hpo.trial import State, Trial
 
 VERSION = 1
 JOURNAL = "journal"
-_FLOAT_TAG = "$float"
+_FLOAT, _ITEMS = "$float", "$items"
 # A power cut may lose the reports after the last of these, which are then simply made again.
 _SYNCED = ("sweep", "end", "close")
 
 
-def with_finite_floats(data: Any, replace: Any) -> Any:
-    """Strict JSON has no NaN or infinity; `replace` gives what stands for each."""
-    if isinstance(data, dict):
-        return {key: with_finite_floats(value, replace) for key, value in data.items()}
-    if isinstance(data, (list, tuple)):
-        return [with_finite_floats(value, replace) for value in data]
-    return replace(data) if isinstance(data, float) and not math.isfinite(data) else data
-
-
 def encode(data: Any) -> str:
-    tagged = with_finite_floats(data, lambda value: {_FLOAT_TAG: str(value)})
-    return json.dumps(tagged, allow_nan=False, separators=(",", ":"))
+    return json.dumps(_tagged(data), allow_nan=False, separators=(",", ":"))
 
 
-decode = json.JSONDecoder(
-    object_hook=lambda item: float(item[_FLOAT_TAG]) if _FLOAT_TAG in item else item
-).decode
+def _tagged(data: Any) -> Any:
+    """Strict JSON has no NaN or infinity, and no keys but text."""
+    if isinstance(data, dict):
+        items = {key: _tagged(value) for key, value in data.items()}
+        return items if all(isinstance(key, str) for key in items) else {_ITEMS: [*items.items()]}
+    if isinstance(data, (list, tuple)):
+        return [_tagged(value) for value in data]
+    return {_FLOAT: str(data)} if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def _untagged(item: dict[str, Any]) -> Any:
+    if _FLOAT in item:
+        return float(item[_FLOAT])
+    return dict(item[_ITEMS]) if _ITEMS in item else item
+
+
+decode = json.JSONDecoder(object_hook=_untagged).decode
 
 
 class JournalWriter:

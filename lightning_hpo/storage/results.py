@@ -12,7 +12,7 @@ import yaml
 from lightning_hpo.overrides import merged
 from lightning_hpo.storage.files import replacing
 from lightning_hpo.storage.folder import trial_files
-from lightning_hpo.storage.journal import Record, with_finite_floats
+from lightning_hpo.storage.journal import Record
 from lightning_hpo.trial import State, Trial
 
 STATISTICS = "hyperopt_statistics.json"
@@ -35,7 +35,8 @@ def write_results(folder: Path) -> list[dict[str, Any]]:
     trials = ranked([trial for trial in record.trials if trial.values or trial.state.ended])
     results = [_result(trial, record) for trial in trials]
     statistics = {"hyperopt_config": record.header["hyperopt"], "hyperopt_results": results}
-    text = json.dumps(with_finite_floats(statistics, lambda _: None), indent=1, allow_nan=False)
+    # Strict JSON has no NaN or infinity, so they become null.
+    text = json.dumps(json.loads(json.dumps(statistics), parse_constant=lambda _: None), indent=1)
     with replacing(folder / STATISTICS) as file:
         file.write(text.encode())
     if results and results[0]["metric_score"] is not None:

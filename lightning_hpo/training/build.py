@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import pkgutil
 import warnings
@@ -31,7 +32,8 @@ class Builder:
 
     def parse(self, config: Mapping[str, Any]) -> Any:
         """Import what the config names, and check its values against their type hints."""
-        return self.parser(config).parse_object(dict(config))
+        # A copy, since the parser writes into the lists that it is given.
+        return self.parser(config).parse_object(copy.deepcopy(config))
 
     def build(
         self, config: Mapping[str, Any], parsed: Any

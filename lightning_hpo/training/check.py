@@ -15,12 +15,18 @@ from typing import Any
 
 import yaml
 from jsonargparse import ArgumentParser
+from pytorch_lightning import Trainer
+from pytorch_lightning.strategies import StrategyRegistry
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lightning_hpo.checks import mapping, suggest
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.overrides import CLASS_KEYS, class_specs, locate, merged, value_at
 from lightning_hpo.training.build import Builder, class_path_of
 from lightning_hpo.training.messages import Checked
+
+# Or that would change the settings of the process.
+_NEED_THEIR_DEVICE = ("devices", "strategy", "precision", "deterministic", "benchmark", "profiler")
 
 
 def check(builder: Builder, config: dict[str, Any], probes: Mapping[str, list[Any]]) -> Checked:
@@ -53,12 +59,34 @@ def _as_written(written: Any, parsed: Any, options: list[Any]) -> Any:
 def _parse(builder: Builder, config: dict[str, Any]) -> Any:
     _import_class(class_path_of(config["model"]), ("model", "class_path"))
     try:
-        return builder.parse(config)
+        parsed = builder.parse(config)
     except ConfigError:
         raise
     except Exception as error:
         _find_unknown_names(builder, config)
         raise _from_parser(error) from None
+    _check_trainer({name: parsed.trainer[name] for name in config["trainer"]})
+    return parsed
+
+
+def _check_trainer(options: dict[str, Any]) -> None:
+    """The mistakes that type hints let through. Loggers and callbacks are not built for this."""
+    strategy = options.get("strategy")
+    if isinstance(strategy, str) and strategy not in ("auto", *StrategyRegistry):
+        problem = f"{strategy!r} is not known. {suggest(strategy, ['auto', *StrategyRegistry])}"
+        raise ConfigError(problem, ("trainer", "strategy"))
+    if options.get("num_nodes", 1) != 1:
+        raise ConfigError("a trial runs on one machine; remove it.", ("trainer", "num_nodes"))
+    simple = {
+        name: value
+        for name, value in options.items()
+        if isinstance(value, (int, float, str)) and name not in _NEED_THEIR_DEVICE
+    }
+    try:
+        Trainer(**simple | {"accelerator": "cpu", "logger": False})  # type: ignore[arg-type]
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        named = [name for name in simple if name in str(error)]
+        raise ConfigError(" ".join(str(error).split()), ("trainer", *named[:1])) from None
 
 
 def _blame(error: ConfigError, config: dict[str, Any], sample: dict[str, Any]) -> ConfigError:

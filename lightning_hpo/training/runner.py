@@ -97,7 +97,7 @@ class Runner:
                 os.environ["LOCAL_RANK"] = str(self._seat.rank)
             trainer, model, data = self._builder.build(config, parsed)
             callback = TrialCallback(self._job, task, self._tell, self.meter, began)
-            trainer.callbacks.insert(_before_checkpoints(trainer), callback)  # type: ignore[attr-defined]
+            trainer.callbacks.insert(0, callback)  # type: ignore[attr-defined]
             self._join_ranks(trainer)
             prepares = any(overrides_hook(each, "prepare_data") for each in (model, data) if each)
             if prepares and self._seat.rank == 0:
@@ -159,8 +159,3 @@ class Runner:
             return Ended(Outcome.OUT_OF_MEMORY, text, usage, worn_out=True)
         # Other ranks may be stuck waiting for this one, and a CUDA error spoils the context.
         return Ended(Outcome.FAILED, text, worn_out=self._seat.ranks > 1 or "CUDA" in text)
-
-
-def _before_checkpoints(trainer: Trainer) -> int:
-    """After the user's callbacks, whose metrics we may read, but before their checkpoints."""
-    return len(trainer.callbacks) - len(trainer.checkpoint_callbacks)  # type: ignore[attr-defined]

@@ -70,6 +70,13 @@ class MetricWatcher(_LateCallback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit":
             self._from_validation, self._has_validated = None, False
+            self._take_place(trainer)
+
+    def _take_place(self, trainer: Any) -> None:
+        """After the user's callbacks, which may log the metric or stop, but before checkpoints."""
+        others = [each for each in trainer.callbacks if each is not self]
+        others.insert(len(others) - len(trainer.checkpoint_callbacks), self)
+        trainer.callbacks = others
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._before_validation = dict(trainer.callback_metrics)

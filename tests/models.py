@@ -1,0 +1,276 @@
+"""Small models for the tests. Sweep workers import them by name."""
+
+import ctypes
+import os
+import random
+import signal
+import sys
+import time
+from pathlib import Path
+
+import lightning.pytorch as unified
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch import nn
+from torch.optim import lr_scheduler
+from torch.utils.data import DataLoader, TensorDataset
+
+
+def rows(count, seed=0):
+    inputs = torch.randn(count, 4, generator=torch.Generator().manual_seed(seed))
+    return TensorDataset(inputs, inputs.sum(1, keepdim=True).tanh())
+
+
+class _Regressor:
+    """Draws on every random generator, so that an inexact resume shows."""
+
+    def __init__(
+        self,
+        lr: float = 0.05,
+        width: int = 8,
+        scheduler: str = "none",
+        loader_workers: int = 0,
+        persistent: bool = False,
+        own_generator: bool = False,
+        epoch_seconds: float = 0.0,
+    ):
+        super().__init__()
+        self.save_hyperparameters()
+        self.layers = nn.Sequential(
+            nn.Linear(4, width),
+            nn.BatchNorm1d(width),
+            nn.Tanh(),
+            nn.Dropout(0.2),
+            nn.Linear(width, 1),
+        )
+        self.lr, self.scheduler, self.epoch_seconds = lr, scheduler, epoch_seconds
+        self.loading = {"num_workers": loader_workers, "persistent_workers": persistent}
+        self.own_generator = own_generator
+        self.batches_seen = 0
+
+    def training_step(self, batch):
+        inputs, targets = batch
+        self.batches_seen += 1
+        noise = (random.random() + np.random.rand()) / (10 + self.batches_seen)
+        loss = nn.functional.mse_loss(self.layers(inputs + noise), targets)
+        self.log("train_loss", loss, on_step=False, on_epoch=True)
+        return loss
+
+    def on_train_epoch_start(self):
+        time.sleep(self.epoch_seconds)
+
+    def validation_step(self, batch):
+        inputs, targets = batch
+        self.log("val_loss", nn.functional.mse_loss(self.layers(inputs), targets), sync_dist=True)
+
+    def train_dataloader(self):
+        return DataLoader(
+            rows(32),
+            batch_size=8,
+            shuffle=True,
+            **self.loading,
+            generator=torch.Generator().manual_seed(1) if self.own_generator else None,
+        )
+
+    def val_dataloader(self):
+        return DataLoader(rows(16, seed=1), batch_size=16)
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.Adam(self.parameters(), self.lr)
+        kind = self.scheduler
+        if kind == "none":
+            return optimizer
+        if kind == "cosine":
+            schedule = {"scheduler": lr_scheduler.CosineAnnealingLR(optimizer, 6)}
+        elif kind == "one_cycle":
+            steps = self.trainer.estimated_stepping_batches
+            cycle = lr_scheduler.OneCycleLR(optimizer, self.lr, total_steps=steps)
+            schedule = {"scheduler": cycle, "interval": "step"}
+        else:
+            plateau = lr_scheduler.ReduceLROnPlateau(optimizer, patience=0, threshold=0.5)
+            schedule = {"scheduler": plateau, "monitor": "val_loss"}
+        return {"optimizer": optimizer, "lr_scheduler": schedule}
+
+
+class Regressor(_Regressor, pl.LightningModule):
+    pass
+
+
+class UnifiedRegressor(_Regressor, unified.LightningModule):
+    pass
+
+
+class _Scripted:
+    """Logs `val_acc` from a list, in the hook that `where` names. None logs nothing."""
+
+    def __init__(self, curve, where="validation", batches=4, name="val_acc"):
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(1))
+        self.curve, self.where, self.batches, self.name = list(curve), where, batches, name
+        self.logged = 0
+        self.hooks = []
+
+    def _log_next(self, where):
+        if where != self.where or self.trainer.state.fn != "fit" or self.trainer.sanity_checking:
+            if where == self.where:
+                self.log(self.name, -1.0)
+            return
+        value = self.curve[min(self.logged, len(self.curve) - 1)]
+        self.logged += 1
+        if value is not None:
+            self.log(self.name, value)
+
+    def training_step(self, batch):
+        return self.weight.sum()
+
+    def validation_step(self, batch):
+        self.log("other", 1.0)
+        self._log_next("validation")
+
+    def on_train_epoch_end(self):
+        self._log_next("epoch_end")
+
+    def on_train_end(self):
+        self.hooks.append("on_train_end")
+
+    def teardown(self, stage):
+        self.hooks.append("teardown")
+
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["logged"] = self.logged
+
+    def on_load_checkpoint(self, checkpoint):
+        self.logged = checkpoint["logged"]
+
+    def train_dataloader(self):
+        return DataLoader(rows(self.batches))
+
+    def val_dataloader(self):
+        return DataLoader(rows(1))
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+class Scripted(_Scripted, pl.LightningModule):
+    pass
+
+
+class UnifiedScripted(_Scripted, unified.LightningModule):
+    pass
+
+
+_hoard = []
+
+
+class Troublemaker(Regressor):
+    """Misbehaves in its second epoch."""
+
+    def __init__(self, trouble: str = "none", lr: float = 0.05):
+        super().__init__(lr)
+        self.trouble = trouble
+
+    def on_train_epoch_start(self):
+        if self.current_epoch == 0:
+            Path(self.trainer.default_root_dir, "pid").write_text(str(os.getpid()))
+        elif self.current_epoch == 1:
+            getattr(self, f"_{self.trouble}", lambda: None)()
+
+    def _raise(self):
+        raise RuntimeError(f"no luck at {self.lr}")
+
+    def _segfault(self):
+        ctypes.string_at(0)
+
+    def _exit(self):
+        sys.exit(0)
+
+    def _hard_exit(self):
+        os._exit(0)
+
+    def _hang(self):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        Path(self.trainer.default_root_dir, "hanging").touch()
+        ctypes.PyDLL(None).sleep(600)  # with the GIL held
+
+    def _flood(self):
+        for _ in range(600):
+            print("x" * 100_000)
+
+    def _leak(self):
+        _hoard.append(np.ones(700 * 2**20 // 8))
+
+    def _settings(self):
+        torch.set_default_dtype(torch.float64)
+        os.chdir("/")
+
+    def _nan(self):
+        self.layers[0].weight.data.fill_(float("nan"))
+
+    def _killed_once(self, number=signal.SIGKILL):
+        marker = Path(self.trainer.default_root_dir, "was killed")
+        if not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), number)
+
+    def _interrupted_once(self):
+        self._killed_once(signal.SIGINT)
+
+
+class Assembled(pl.LightningModule):
+    """Takes its network, data and optimizer from the config."""
+
+    def __init__(self, network: nn.Module, flag: bool = False, sizes: list[int] | None = None):
+        super().__init__()
+        self.network = network
+
+    def training_step(self, batch):
+        return nn.functional.mse_loss(self.network(batch[0]), batch[1])
+
+    def validation_step(self, batch):
+        self.log("val_loss", self.training_step(batch))
+        self.log("lr", self.trainer.optimizers[0].param_groups[0]["lr"])
+        self.log("batch_size", float(self.trainer.datamodule.batch_size))
+        self.log("has_bias", float(self.network.bias is not None))
+
+
+class Data(pl.LightningDataModule):
+    def __init__(
+        self, batch_size: int = 8, download_to: str | None = None, setup_seconds: float = 0
+    ):
+        super().__init__()
+        self.batch_size, self.download_to, self.setup_seconds = (
+            batch_size,
+            download_to,
+            setup_seconds,
+        )
+
+    def prepare_data(self):
+        if self.download_to and not Path(self.download_to).exists():
+            Path(f"{self.download_to}.begun").touch(exist_ok=False)
+            time.sleep(0.5)
+            Path(self.download_to).touch()
+
+    def setup(self, stage):
+        time.sleep(self.setup_seconds)
+
+    def train_dataloader(self):
+        return DataLoader(rows(32), self.batch_size, shuffle=True)
+
+    def val_dataloader(self):
+        return DataLoader(rows(16, seed=1), 16)
+
+
+class Hog(Regressor):
+    """Holds this many MB on its device."""
+
+    def __init__(self, mb: int = 1):
+        super().__init__()
+        self.mb = mb
+
+    def on_train_start(self):
+        self.ballast = torch.empty(self.mb * 2**20, dtype=torch.uint8, device=self.device)
+
+    def on_validation_epoch_end(self):
+        self.log("on_gpu", float(self.device.type == "cuda"))
