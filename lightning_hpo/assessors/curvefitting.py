@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 from lightning_hpo.assessors.records import LARGEST_OPTION, Run, TargetedAssessor
 from lightning_hpo.checks import integer, number
-from lightning_hpo.curves import CurveModel
-from lightning_hpo.curves.families import Array
 
 
 class CurvefittingAssessor(TargetedAssessor):
@@ -37,9 +34,9 @@ class CurvefittingAssessor(TargetedAssessor):
         # Both extremes, since the direction may be given after runs are recalled.
         self._extremes: tuple[float, ...] = ()
 
-    def _learn(self, values: Array, success: bool) -> None:
-        if success and math.isfinite(values[-1]):
-            finals = (*self._extremes, float(values[-1]))
+    def _learn(self, run: Run, success: bool) -> None:
+        if success and math.isfinite(run.values[-1]):
+            finals = (*self._extremes, float(run.values[-1]))
             self._extremes = min(finals), max(finals)
 
     def _object(self, run: Run) -> str | None:
@@ -49,11 +46,7 @@ class CurvefittingAssessor(TargetedAssessor):
         if run.judged_at and step - run.judged_at < self.gap:
             return None
         run.judged_at = step
-        try:
-            forecast = CurveModel(target, self.optimize_mode).forecast(run.values)
-        except Exception as error:  # a fault in forecasting must not end a training run
-            warnings.warn(f"No forecast, so the run goes on: {error!r}", stacklevel=3)
-            return None
+        forecast = self._forecast(run.values, target)
         best = max(sign * final for final in self._extremes)
         if forecast is None or sign * forecast.mean > best - (1 - self.threshold) * abs(best):
             return None

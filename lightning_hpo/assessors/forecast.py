@@ -2,33 +2,165 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass, field
+
 import numpy as np
 
-from lightning_hpo.assessors.records import Run, TargetedAssessor
-from lightning_hpo.curves import CurveModel
+from lightning_hpo.assessors.records import CurveStore, Run, TargetedAssessor, matching_steps
+from lightning_hpo.curves import Forecast
 from lightning_hpo.curves.families import Array
+
+_CHECKS = 50  # in a long run: judging every report would make frequent validation harsher
+_FIRST_FORECAST = 3  # the check at which the curve model first has enough points
+
+# These were set on recorded runs, and each has a broad optimum: docs/assessors.md.
+_FEW_RUNS = 4  # so few earlier runs prove little, so the next one gets the benefit of the doubt
+_OPENING = 0.15  # of a run, over the number of earlier ones, is never judged: it may be warm-up
+_CURVE_WEIGHT = 4  # of the comparison with the leader's curve, against that of the rank
+_OWN_TREND = 0.5  # a forecast misses schedules, and the leader's gain misses slow starters
+
+
+@dataclass
+class _Leader:
+    """The successful run with the best score."""
+
+    values: Array
+    bests: Array
+    horizon: int
+    forecasts: dict[int, Forecast | None] = field(default_factory=dict)  # by step
+
+
+@dataclass
+class _Field:
+    """The runs that have ended, as their best scores so far."""
+
+    bests: CurveStore = field(default_factory=CurveStore)
+    leader: _Leader | None = None
+
+
+@dataclass(frozen=True)
+class _Standing:
+    """Where a run is at one step. Higher scores are better."""
+
+    best: float  # so far
+    pace: float  # what it gained in the last third of its steps
+    trend: float  # what the curve model expects it to gain yet
+    spread: float
+    ahead: int  # how many ended runs had a better score by then
 
 
 class ForecastAssessor(TargetedAssessor):
-    """Stops a run that trails the best one, unless an optimistic forecast beats it."""
+    """Stops a run that is unlikely to beat the best one, judging by its curve and the others'.
+
+    A run goes on while its forecast is within one spread of the best score. Otherwise it is
+    compared with the leader and the other ended runs at the same point (`_promise`). The first
+    few runs get more time. Nothing depends on the metric's unit.
+
+    Args:
+        epoch_num: The epoch to forecast. None: the run's last.
+        optimize_mode: "maximize" or "minimize". None: that of the callback or sweep.
+    """
 
     def __init__(self, epoch_num: int | None = None, optimize_mode: str | None = None) -> None:
         super().__init__(epoch_num, optimize_mode)
-        self._leader = np.empty(0)
+        # One for each sign, since the direction may be given after runs are recalled.
+        self._fields = {1: _Field(), -1: _Field()}
 
-    def _learn(self, values: Array, success: bool) -> None:
-        scores = np.fmax.accumulate(self._sign * values)
-        if success and scores[-1] > self._leader.max(initial=-np.inf):
-            self._leader = scores
+    def _target(self, run: Run) -> int | None:
+        return run.horizon if self.epoch_num is None else super()._target(run)
+
+    def _learn(self, run: Run, success: bool) -> None:
+        if not np.isfinite(run.values).any():
+            return
+        horizon = self._target(run)
+        for sign, ended in self._fields.items():
+            bests = _running_best(sign * run.values)
+            ended.bests.add(bests, horizon)
+            if success and (ended.leader is None or bests[-1] > ended.leader.bests[-1]):
+                ended.leader = _Leader(run.values, bests, horizon or len(bests))
 
     def _object(self, run: Run) -> str | None:
-        step, target, sign = len(run.values), self._target(run), self._sign
-        if target is None or not len(self._leader):
+        ended = self._fields[self._sign]
+        if ended.leader is None:
             return None
-        if (sign * run.values).max() >= self._leader[:step][-1]:
+        step, target = len(run.values), self._target(run) or ended.leader.horizon
+        # With the user's own early stopping, runs are far shorter than their limit.
+        length = min(target, target * len(ended.leader.bests) / ended.leader.horizon)
+        stride = max(1, int(length // _CHECKS))
+        runs, check = len(ended.bests), step // stride
+        if step >= target or step * runs < _OPENING * length:
             return None
-        forecast = CurveModel(target, self.optimize_mode).forecast(run.values)
-        best = self._leader[-1]
-        if forecast is None or sign * forecast.mean + forecast.spread >= best:
+        if runs <= _FEW_RUNS and check < _FIRST_FORECAST:
             return None
-        return f"forecast {forecast} cannot beat {sign * best:.4g}"
+        if check == run.judged_at // stride:
+            return run.objection
+        run.judged_at = step
+        return self._judge(run.values, target, ended.leader, ended.bests)
+
+    def _judge(self, values: Array, target: int, leader: _Leader, ended: CurveStore) -> str | None:
+        step, sign, record = len(values), self._sign, float(leader.bests[-1])
+        if not np.isfinite(values).any():
+            return f"has had no finite value, so cannot beat {sign * record:.4g}"
+        bests = _running_best(sign * values)
+        if bests[-1] > record:
+            return None
+        forecast = self._forecast(values, target)
+        if forecast is not None and sign * forecast.mean + forecast.spread >= record:
+            return None
+
+        peers = ended.at(step, target)
+        ours = self._standing(bests, forecast, peers)
+        theirs = self._leader_at(leader, int(matching_steps(step, target, leader.horizon)), peers)
+        if forecast is None:  # expect it to gain what the leader did
+            if ours.best >= theirs.best:
+                return None
+            remaining = record - theirs.best
+            forecast = Forecast(sign * (ours.best + remaining), remaining)
+        if _promise(ours, theirs, record, len(ended)) >= 0:
+            return None
+        return (
+            f"forecast {forecast} is unlikely to beat {sign * record:.4g} "
+            f"({ours.ahead} of {len(ended)} earlier runs were ahead by now)"
+        )
+
+    def _leader_at(self, leader: _Leader, step: int, peers: Array) -> _Standing:
+        if step < len(leader.values) and step not in leader.forecasts:
+            leader.forecasts[step] = self._forecast(leader.values[:step], len(leader.values))
+        return self._standing(leader.bests[:step], leader.forecasts.get(step), peers)
+
+    def _standing(self, bests: Array, forecast: Forecast | None, peers: Array) -> _Standing:
+        best = float(bests[-1])
+        return _Standing(
+            best,
+            pace=best - float(bests[max(2 * len(bests) // 3, 1) - 1]),
+            trend=0.0 if forecast is None else self._sign * forecast.mean - best,
+            spread=0.0 if forecast is None else forecast.spread,
+            ahead=int(np.count_nonzero(peers > best)),
+        )
+
+
+def _promise(run: _Standing, leader: _Standing, record: float, runs: int) -> float:
+    """The evidence that a run may yet beat the record, in log-odds. Below 0 it should stop."""
+    lead = run.best - leader.best
+    # Where it would end against the record, over how much can still change.
+    outlook = _ratio(
+        lead + _OWN_TREND * (run.trend - leader.trend), record - leader.best + run.spread
+    )
+    # From -1, falling behind fast, to 1, about to overtake.
+    closing = _ratio(run.pace - leader.pace, abs(lead) + run.pace + leader.pace)
+    # A poor rank means less if the leader's was poor too.
+    rank = math.log((runs + 1) / (run.ahead + 1)) + math.log(leader.ahead + 1) / 2
+    return _CURVE_WEIGHT * (outlook + closing) + rank + _FEW_RUNS / (runs + 1)
+
+
+def _ratio(difference: float, scale: float) -> float:
+    if scale > 0:
+        return difference / scale
+    return math.copysign(math.inf, difference) if difference else 0.0
+
+
+def _running_best(scores: Array) -> Array:
+    """The best finite score so far; before the first, that one."""
+    finite = np.isfinite(scores)
+    return np.maximum.accumulate(np.where(finite, scores, scores[finite.argmax()]))

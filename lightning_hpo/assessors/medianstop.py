@@ -6,7 +6,6 @@ import numpy as np
 
 from lightning_hpo.assessors.records import LARGEST_OPTION, CurveStore, RecordingAssessor, Run
 from lightning_hpo.checks import integer
-from lightning_hpo.curves.families import Array
 
 
 class MedianstopAssessor(RecordingAssessor):
@@ -22,10 +21,10 @@ class MedianstopAssessor(RecordingAssessor):
         self.start_step = integer(start_step, "start_step", 0, LARGEST_OPTION)
         self._averages = CurveStore()
 
-    def _learn(self, values: Array, success: bool) -> None:
+    def _learn(self, run: Run, success: bool) -> None:
         if success:
             with np.errstate(over="ignore", invalid="ignore"):
-                self._averages.add(values.cumsum() / np.arange(1, len(values) + 1))
+                self._averages.add(run.values.cumsum() / np.arange(1, len(run.values) + 1))
 
     def _object(self, run: Run) -> str | None:
         step, sign = len(run.values), self._sign

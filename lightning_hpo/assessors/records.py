@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import abstractmethod
 from array import array
 from collections import defaultdict
@@ -10,9 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from lightning_hpo.assessors.base import Assessor, AssessResult
 from lightning_hpo.checks import integer
+from lightning_hpo.curves import CurveModel, Forecast
 from lightning_hpo.curves.families import Array
 from lightning_hpo.goal import loss_sign, parse_goal
 
@@ -45,8 +48,8 @@ class RecordingAssessor(Assessor):
         """Why the run should stop, or None if it should go on."""
 
     @abstractmethod
-    def _learn(self, values: Array, success: bool) -> None:
-        """Take in the reports of a trial that has ended. There is at least one."""
+    def _learn(self, run: Run, success: bool) -> None:
+        """Take in a trial that has ended. It has at least one report."""
 
     @property
     def _sign(self) -> int:
@@ -63,7 +66,7 @@ class RecordingAssessor(Assessor):
         values = _numbers(trial_history)
         run = self._runs[trial_job_id]
         if len(values) < len(run.values):  # rewound to a checkpoint
-            run.judged_at = 0
+            run.judged_at, run.objection = 0, None
         run.values = values
         run.objection = self._object(run) if len(values) else None
         return AssessResult(run.objection is None)
@@ -75,10 +78,10 @@ class RecordingAssessor(Assessor):
     def trial_end(self, trial_job_id: Hashable, success: bool) -> None:
         run = self._runs.pop(trial_job_id, None)
         if run is not None and len(run.values):
-            self._learn(run.values, success)
+            self._learn(run, success)
 
     def recall(self, trial_job_id: Hashable, trial_history: Sequence[Any], success: bool) -> None:
-        self._runs[trial_job_id] = Run(_numbers(trial_history))
+        self._runs[trial_job_id].values = _numbers(trial_history)
         self.trial_end(trial_job_id, success)
 
 
@@ -100,6 +103,13 @@ class TargetedAssessor(RecordingAssessor):
         target = round(self.target_pos * run.reports_per_epoch)
         return target if run.horizon is None else min(target, run.horizon)
 
+    def _forecast(self, values: Array, target: int) -> Forecast | None:
+        try:
+            return CurveModel(target, self.optimize_mode).forecast(values)
+        except Exception as error:  # a fault in forecasting must not end a training run
+            warnings.warn(f"No forecast could be made: {error!r}", stacklevel=4)
+            return None
+
 
 class CurveStore:
     """Curves of any lengths, packed end to end, to be read one step at a time."""
@@ -107,16 +117,28 @@ class CurveStore:
     def __init__(self) -> None:
         self._values = array("d")
         self._bounds = array("q", [0])
+        self._horizons = array("d")
 
-    def add(self, curve: Array) -> None:
+    def __len__(self) -> int:
+        return len(self._horizons)
+
+    def add(self, curve: Array, horizon: int | None = None) -> None:
         self._values.frombytes(curve.tobytes())
         self._bounds.append(len(self._values))
+        self._horizons.append(horizon or 0)
 
-    def at(self, step: int) -> Array:
-        """The value at this step, from 1, of every curve that got so far."""
+    def at(self, step: int, horizon: int | None = None) -> Array:
+        """The value of every curve that got as far as `matching_steps`."""
         bounds = np.asarray(self._bounds)
-        places = bounds[:-1] + step - 1
+        places = bounds[:-1] + matching_steps(step, horizon, self._horizons) - 1
         return np.asarray(self._values, float).take(places[places < bounds[1:]])
+
+
+def matching_steps(step: int, horizon: int | None, others: ArrayLike) -> NDArray[np.int64]:
+    """The step, from 1, at which runs with other horizons are as far along. 0 is unknown."""
+    stretches = np.asarray(others, float) / (horizon or np.inf)
+    steps = np.where(stretches > 0, stretches * step + 0.5, step)
+    return np.asarray(np.maximum(steps, 1), np.int64)
 
 
 def _numbers(history: Sequence[Any]) -> Array:

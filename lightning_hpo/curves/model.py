@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import reprlib
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +29,7 @@ _GAIN_DOUBT = 1 / 3  # the share of the fitted gain that is in doubt even when t
 
 class Forecast(NamedTuple):
     mean: float
-    spread: float  # about two in three outcomes are this near to the mean; the tails are heavy
+    spread: float  # most outcomes are this near to the mean; the tails are heavy
 
     def __str__(self) -> str:
         return f"{self.mean:.4g} ± {self.spread:.2g}"
@@ -53,7 +55,7 @@ class CurveModel:
 
     def forecast(self, trial_history: ArrayLike) -> Forecast | None:
         """As `predict`, with the spread. A target that has been reached is read off."""
-        history = np.asarray(trial_history, float)[: self.target_pos]
+        history = _as_curve(trial_history)[: self.target_pos]
         if not len(history) or not math.isfinite(history[-1]):
             return None
         if len(history) == self.target_pos:
@@ -69,6 +71,13 @@ class CurveModel:
             return None
         forecast = Forecast(forecast.mean * unit, forecast.spread * abs(unit))
         return forecast if all(map(math.isfinite, forecast)) else None
+
+
+def _as_curve(history: ArrayLike) -> Array:
+    with suppress(TypeError, ValueError):
+        if (curve := np.asarray(history, float)).ndim == 1:
+            return curve
+    raise ValueError(f"A history must be a flat list of numbers, got {reprlib.repr(history)}.")
 
 
 def _sound_points(scores: Array) -> tuple[Array, Array]:
@@ -96,6 +105,8 @@ def _extrapolate(steps: Array, scores: Array, target: int) -> Forecast | None:
     trusted_gain = max(gain, 0) / (1 + _DISTRUST * math.sqrt(roughness))
     recovery = min(float(scores.max() - level) / span, _RECOVERY * noise)
     doubt = math.hypot(_DISAGREEMENT * gains.std(), _GAIN_DOUBT * gain, noise)
+    # What no family foresees, such as a schedule, grows with the reach of the forecast.
+    doubt *= math.hypot(1, math.log(target / steps[-1]))
     return Forecast(level + span * (trusted_gain + recovery), math.hypot(span * doubt, scatter))
 
 
