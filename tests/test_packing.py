@@ -124,7 +124,7 @@ class DescribedWorkers:
         self.devices = devices
         self.places, self.held, self.turns = {}, {}, deque()
         self.opened = self.most_running = 0
-        self.caps = {}
+        self.caps, self.warm = {}, set()
 
     def open(self, job, gpus, ranks):
         self.opened += 1
@@ -159,7 +159,8 @@ class DescribedWorkers:
         self.held[worker] = need
         for step in range(1, 4):
             assert self._free_mb(index) >= 0, "more was promised than the device has"
-            running = sum(self.places[each] == index for each in self.held)
+            self.warm.add(worker)
+            running = 1 + sum(self.places[w] == index and w in self.warm for w, _ in self.turns)
             usage = Usage(need, need, self._free_mb(index), min(0.1 * running, 1), 1, 1000)
             verdict = self.handle(worker, Report(1 / step, step, 3, 1, 1, True, 1, 0, {}, usage))
             assert verdict.memory_mb >= need

@@ -181,9 +181,8 @@ class Packer:
         device, slot.usage, slot.is_warm = slot.device, usage, True
         self._usages.append(usage)
         busy = device.busy
-        training = sum(each.is_warm for each in busy)
-        if usage.utilization is not None and (training == 1 or usage.utilization < BUSY_ENOUGH):
-            self._loads.append(usage.utilization / training)
+        if usage.utilization is not None:
+            self._loads.append(usage.utilization / sum(each.is_warm for each in busy))
         if all(each.usage for each in busy):
             ours = sum(e.usage.held_mb for e in busy if e.usage) + CONTEXT_MB * len(device.slots)
             total = min(gpu.total_mb for gpu in device.gpus)

@@ -1,0 +1,1 @@
+"""A wall-clock race against Optuna and Ray Tune, on real training."""
