@@ -201,7 +201,7 @@ def test_a_long_history_is_quick_and_well_forecast():
 
 @pytest.mark.parametrize("arguments", [(-1,), (2.5,), ("soon",), (20, "upwards")])
 def test_bad_options_are_named(arguments):
-    with pytest.raises(ValueError, match="target_pos|optimize_mode"):
+    with pytest.raises(ValueError, match=r"target_pos|optimize_mode"):
         CurveModel(*arguments)
 
 

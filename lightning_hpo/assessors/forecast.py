@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lightning_hpo.assessors.records import CurveStore, Run, TargetedAssessor, matching_steps
+from lightning_hpo.checks import number
 from lightning_hpo.curves import Forecast
 from lightning_hpo.curves.families import Array
 
@@ -15,7 +16,8 @@ _CHECKS = 50  # in a long run: judging every report would make frequent validati
 _FIRST_FORECAST = 3  # the check at which the curve model first has enough points
 
 # These were set on recorded runs, and each has a broad optimum: docs/assessors.md.
-_FEW_RUNS = 4  # so few earlier runs prove little, so the next one gets the benefit of the doubt
+_FEW_RUNS = 9  # so few earlier runs prove little, so the next one gets the benefit of the doubt
+_STEADY = 0.7  # of its average speed: a run that keeps this has no bend yet for a curve to fit
 _OPENING = 0.15  # of a run, over the number of earlier ones, is never judged: it may be warm-up
 _CURVE_WEIGHT = 4  # of the comparison with the leader's curve, against that of the rank
 _OWN_TREND = 0.5  # a forecast misses schedules, and the leader's gain misses slow starters
@@ -60,10 +62,16 @@ class ForecastAssessor(TargetedAssessor):
     Args:
         epoch_num: The epoch to forecast. None: the run's last.
         optimize_mode: "maximize" or "minimize". None: that of the callback or sweep.
+        patience: Multiplies the time that the first runs get, and how many get it. More loses
+            fewer slow starters, and saves less training.
     """
 
-    def __init__(self, epoch_num: int | None = None, optimize_mode: str | None = None) -> None:
+    def __init__(
+        self, epoch_num: int | None = None, optimize_mode: str | None = None, patience: float = 1.0
+    ) -> None:
         super().__init__(epoch_num, optimize_mode)
+        self.patience = number(patience, "patience", least=0)
+        self._few_runs = _FEW_RUNS * self.patience
         # One for each sign, since the direction may be given after runs are recalled.
         self._fields = {1: _Field(), -1: _Field()}
 
@@ -89,9 +97,9 @@ class ForecastAssessor(TargetedAssessor):
         length = min(target, target * len(ended.leader.bests) / ended.leader.horizon)
         stride = max(1, int(length // _CHECKS))
         runs, check = len(ended.bests), step // stride
-        if step >= target or step * runs < _OPENING * length:
+        if step >= target or step * runs < _OPENING * self.patience * length:
             return None
-        if runs <= _FEW_RUNS and check < _FIRST_FORECAST:
+        if check < _FIRST_FORECAST and check * runs <= self._few_runs:
             return None
         if check == run.judged_at // stride:
             return run.objection
@@ -117,11 +125,15 @@ class ForecastAssessor(TargetedAssessor):
                 return None
             remaining = record - theirs.best
             forecast = Forecast(sign * (ours.best + remaining), remaining)
-        if _promise(ours, theirs, record, len(ended)) >= 0:
+        runs = len(ended)
+        is_early = runs <= self._few_runs and ours.best < theirs.best
+        if is_early and _on_course(bests, target, record - ours.spread):
+            return None
+        if _promise(ours, theirs, record, runs) + self._few_runs / 2 / (runs + 1) >= 0:
             return None
         return (
             f"forecast {forecast} is unlikely to beat {sign * record:.4g} "
-            f"({ours.ahead} of {len(ended)} earlier runs were ahead by now)"
+            f"({ours.ahead} of {runs} earlier runs were ahead by now)"
         )
 
     def _leader_at(self, leader: _Leader, step: int, peers: Array) -> _Standing:
@@ -133,11 +145,27 @@ class ForecastAssessor(TargetedAssessor):
         best = float(bests[-1])
         return _Standing(
             best,
-            pace=best - float(bests[max(2 * len(bests) // 3, 1) - 1]),
+            pace=best - float(_latest(bests)[0]),
             trend=0.0 if forecast is None else self._sign * forecast.mean - best,
             spread=0.0 if forecast is None else forecast.spread,
             ahead=int(np.count_nonzero(peers > best)),
         )
+
+
+def _latest(bests: Array) -> Array:
+    """The last third of a curve, from the point before it."""
+    return bests[max(2 * len(bests) // 3, 1) - 1 :]
+
+
+def _on_course(bests: Array, target: int, record: float) -> bool:
+    """Whether a run has barely slowed down, and at its present speed would reach the record."""
+    speed = _speed(_latest(bests))
+    reach = float(bests[-1]) + speed * (target - len(bests))
+    return speed >= _STEADY * _speed(bests) and reach > record
+
+
+def _speed(bests: Array) -> float:
+    return _ratio(float(bests[-1]) - float(bests[0]), len(bests) - 1)
 
 
 def _promise(run: _Standing, leader: _Standing, record: float, runs: int) -> float:
@@ -151,7 +179,7 @@ def _promise(run: _Standing, leader: _Standing, record: float, runs: int) -> flo
     closing = _ratio(run.pace - leader.pace, abs(lead) + run.pace + leader.pace)
     # A poor rank means less if the leader's was poor too.
     rank = math.log((runs + 1) / (run.ahead + 1)) + math.log(leader.ahead + 1) / 2
-    return _CURVE_WEIGHT * (outlook + closing) + rank + _FEW_RUNS / (runs + 1)
+    return _CURVE_WEIGHT * (outlook + closing) + rank
 
 
 def _ratio(difference: float, scale: float) -> float:

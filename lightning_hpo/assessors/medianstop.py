@@ -33,7 +33,7 @@ class MedianstopAssessor(RecordingAssessor):
         if step < self.start_step or not len(averages):
             return None
         worse_middle = (len(averages) - 1) // 2
-        median = np.partition(averages, worse_middle)[worse_middle]
+        median = float(np.partition(averages, worse_middle)[worse_middle])
         best = np.max(sign * run.values, where=np.isfinite(run.values), initial=-np.inf)
         # An average of equal values can round to just above them.
         if best >= median - 1e-12 * abs(median):
