@@ -190,6 +190,12 @@ def test_one_blow_up_does_not_spoil_a_forecast(blow_up):
     assert CurveModel(50, "minimize").predict(losses) == pytest.approx(clean, rel=0.02)
 
 
+@pytest.mark.parametrize("since", [1, 2, 4, 10])
+def test_a_jump_is_not_taken_for_a_trend(since):
+    history = [*accuracy(noise=0.002)[:25] - 0.2, *[0.9] * since]
+    assert CurveModel(50).predict(history) == pytest.approx(0.9)
+
+
 def test_a_long_history_is_quick_and_well_forecast():
     curve = accuracy(np.arange(1.0, 30_001) / 500 + 1, noise=0.005)
     history = curve[:10_000].tolist()

@@ -131,7 +131,8 @@ class CurveStore:
         """The value of every curve that got as far as `matching_steps`."""
         bounds = np.asarray(self._bounds)
         places = bounds[:-1] + matching_steps(step, horizon, self._horizons) - 1
-        return np.asarray(self._values, float).take(places[places < bounds[1:]])
+        reached: Array = np.asarray(self._values, float)[places[places < bounds[1:]]]
+        return reached
 
 
 def matching_steps(step: int, horizon: int | None, others: ArrayLike) -> NDArray[np.int64]:

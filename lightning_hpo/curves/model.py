@@ -19,6 +19,8 @@ from lightning_hpo.goal import loss_sign, parse_goal
 _FEWEST_POINTS = 3  # two fit every family exactly
 _MOST_POINTS = 64  # longer histories are averaged in bins, which bounds the cost
 _BLOW_UP = 100  # times the typical value
+_JUMP = 5  # times the usual change between points
+_JUMP_FLOOR = 0.05  # of the curve's span, so that a nudge on a flat stretch is no jump
 
 # These four were set on recorded runs: docs/assessors.md.
 _DISTRUST = 1.5  # how fast a fitted gain is discounted as the fit gets rough
@@ -85,11 +87,17 @@ def _sound_points(scores: Array) -> tuple[Array, Array]:
     finite = np.isfinite(scores)
     typical = max(abs(np.median(scores[finite])), abs(scores[finite].max())) or 1.0
     sound = finite & (scores >= -_BLOW_UP * typical)
-    return np.flatnonzero(sound) + 1.0, scores[sound]
+    return np.flatnonzero(sound).astype(float) + 1, scores[sound]
 
 
 def _extrapolate(steps: Array, scores: Array, target: int) -> Forecast | None:
     steps, scores, scatter = _binned(steps, scores)
+    # No family has a jump, as a learning-rate drop makes, so the curve starts afresh there.
+    if start := _last_jump(scores):
+        if len(scores) - start < _FEWEST_POINTS:
+            return Forecast(float(scores[-1]), float(scores[-1] - scores[start - 1]))
+        origin = int(steps[start - 1])
+        steps, scores, target = steps[start:] - origin, scores[start:], target - origin
     level, span = float(scores[-1]), float(np.ptp(scores))
     if span == 0:
         return Forecast(level, scatter)
@@ -108,6 +116,18 @@ def _extrapolate(steps: Array, scores: Array, target: int) -> Forecast | None:
     # What no family foresees, such as a schedule, grows with the reach of the forecast.
     doubt *= math.hypot(1, math.log(target / steps[-1]))
     return Forecast(level + span * (trusted_gain + recovery), math.hypot(span * doubt, scatter))
+
+
+def _last_jump(scores: Array) -> int:
+    """The first point after the last abrupt and lasting rise, or 0."""
+    points = np.arange(_FEWEST_POINTS, len(scores))
+    moved = np.append(0, np.abs(np.diff(scores)).cumsum())
+    usual = (moved[points - 1] - moved[points // 2]) / (points - 1 - points // 2)
+    rises = (
+        np.minimum.accumulate(scores[::-1])[::-1][points]
+        - np.maximum.accumulate(scores)[points - 1]
+    )
+    return int(points[rises > _JUMP * usual + _JUMP_FLOOR * np.ptp(scores)].max(initial=0))
 
 
 def _binned(steps: Array, scores: Array) -> tuple[Array, Array, float]:
