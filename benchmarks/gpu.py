@@ -98,9 +98,8 @@ def main():
     if importlib.util.find_spec("ray"):
         times[f"Ray Tune, {at_once} at a time"] = time_ray(trials, gpu, at_once)
     for name, seconds in times.items():
-        print(
-            f"{name}: {3600 * trials / seconds:.0f} trials an hour; packed is {seconds / packed:.1f}x"
-        )
+        hourly = 3600 * trials / seconds
+        print(f"{name}: {hourly:.0f} trials an hour; packed is {seconds / packed:.1f}x as fast")
     return failed
 
 

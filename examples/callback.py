@@ -19,4 +19,4 @@ for lr in (3e-2, 1e-4, 1e-1, 3e-4, 2.0):
     seed_everything(0)
     callback = AssessorCallback(assessor, monitor="val_acc")
     Trainer(max_epochs=20, callbacks=[callback], **quiet).fit(Classifier(lr), Digits())
-    print(f"lr={lr}: val_acc {max(callback.history):.3f} in {len(callback.history)} epochs")
+    print(f"lr={lr}: val_acc {max(callback.curve):.3f} in {len(callback.curve)} epochs")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_hpo.assessors import *  # noqa: F403
+    from lightning_hpo.current import report as report
     from lightning_hpo.curves import *  # noqa: F403
     from lightning_hpo.errors import ConfigError as ConfigError
     from lightning_hpo.errors import SweepError as SweepError
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from lightning_hpo.samplers import *  # noqa: F403
     from lightning_hpo.study import *  # noqa: F403
     from lightning_hpo.training.callback import AssessorCallback as AssessorCallback
+    from lightning_hpo.tuning import Results as Results
+    from lightning_hpo.tuning import tune as tune
 
 _NAMES_BY_MODULE = {
     "assessors": (
@@ -28,6 +31,7 @@ _NAMES_BY_MODULE = {
         "MedianstopAssessor",
         "assessor_registry",
     ),
+    "current": ("report",),
     "curves": ("CurveModel",),
     "errors": ("ConfigError", "SweepError"),
     "executors": ("HyperoptExecutor", "LightningExecutor", "SerialExecutor", "executor_registry"),
@@ -40,6 +44,7 @@ _NAMES_BY_MODULE = {
     ),
     "study": ("Decision", "Study"),
     "training.callback": ("AssessorCallback",),
+    "tuning": ("Results", "tune"),
 }
 _MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -60,7 +60,7 @@ def _sweep(arguments: argparse.Namespace) -> int:
     sys.path[:0] = [str(arguments.file.absolute().parent), str(Path.cwd())]
     folder = None
     try:
-        sweep = SweepFile.read(document.data, arguments.workers)
+        sweep = SweepFile.read(document.data, arguments.file.parent, arguments.workers)
         try:
             results = sweep.executor.execute(
                 sweep.config,

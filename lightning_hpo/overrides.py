@@ -24,7 +24,7 @@ def merged(config: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str
                 node[key] = {"class_path": child} if isinstance(child, str) else {}
             node = node[key]
         old = node[leaf] if isinstance(node, list) else node.get(leaf)
-        node[leaf] = _combined(old, copy.deepcopy(parameters[name]))
+        node[leaf] = combined(old, copy.deepcopy(parameters[name]))
     return dict(result)
 
 
@@ -81,11 +81,12 @@ def _unshared(node: Any) -> Any:
     return [_unshared(child) for child in node] if isinstance(node, list) else node
 
 
-def _combined(old: Any, new: Any) -> Any:
+def combined(old: Any, new: Any) -> Any:
+    """`new`, with what it leaves out taken from `old`."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
     if new.get("class_path", old.get("class_path")) != old.get("class_path"):
         return new  # another class takes other arguments
     if "class_path" in old and new.keys().isdisjoint(CLASS_KEYS):
         new = {"init_args": new}
-    return old | {key: _combined(old.get(key), value) for key, value in new.items()}
+    return old | {key: combined(old.get(key), value) for key, value in new.items()}

@@ -12,6 +12,7 @@ import yaml
 from lightning_hpo import GridSampler, LightningExecutor
 from lightning_hpo.storage.journal import read_events
 
+EXAMPLES = Path(__file__).parent.parent / "examples"
 FOLDER = Path("results/sweep")
 
 

@@ -62,7 +62,8 @@ def test_one_callback_stops_the_hopeless_run_among_several(namespace, kind, asse
     assert stopped == [False, True, False]
     assert epochs[0] == epochs[2] == 20
     assert epochs[1] <= 10
-    (line,) = capsys.readouterr().out.splitlines()
+    *notices, line = capsys.readouterr().out.splitlines()
+    assert len(notices) == (assessor() is None)
     assert line.startswith(f"Stopping after epoch {epochs[1]}: val_acc")
 
 
@@ -87,7 +88,7 @@ def test_sanity_checks_and_later_validation_are_not_reports():
     callback = AssessorCallback(spy)
     fit(model, callback, max_epochs=2).validate(model, verbose=False)
     assert spy.histories == [[0.25], [0.25, 0.5]]
-    assert callback.history == [0.25, 0.5]
+    assert callback.curve == [0.25, 0.5]
     assert spy.ends == [True]
 
 
@@ -191,14 +192,14 @@ def test_a_metric_from_the_models_epoch_end_is_not_an_epoch_old(validation):
 def test_a_training_metric():
     callback = AssessorCallback(Spy(), monitor="train_loss", mode="min")
     trainer = fit(Regressor(), callback, max_epochs=3)
-    assert len(set(callback.history)) == 3
-    assert callback.history[-1] == trainer.callback_metrics["train_loss"]
+    assert len(set(callback.curve)) == 3
+    assert callback.curve[-1] == trainer.callback_metrics["train_loss"]
 
 
 def test_a_stale_value_is_skipped_and_a_repeated_one_is_not():
     callback = AssessorCallback(Spy())
     fit(Scripted([0.25, None, None, 0.5, 0.5]), callback, max_epochs=5)
-    assert callback.history == [0.25, 0.5, 0.5]
+    assert callback.curve == [0.25, 0.5, 0.5]
 
 
 def test_a_run_that_the_users_early_stopping_ends_is_a_success():
@@ -274,7 +275,7 @@ def test_the_learning_rate_finder_leaves_no_trace_in_the_history():
     pl.tuner.Tuner(trainer).lr_find(model, num_training=20)
     trainer.fit(model)
     assert spy.ends == [True]
-    assert len(callback.history) == len(spy.histories) == 3
+    assert len(callback.curve) == len(spy.histories) == 3
 
 
 def test_the_direction_is_stated_once():
@@ -304,7 +305,7 @@ if __name__ == "__main__":
     for curve in (GOOD, HOPELESS):
         trainer = fit(Split(curve), callback, max_epochs=10, devices=2, strategy=sys.argv[1])
         with open(f"rank{trainer.global_rank}", "a") as file:
-            print(callback.stopped, len(callback.history), file=file)
+            print(callback.stopped, len(callback.curve), file=file)
 """
 
 

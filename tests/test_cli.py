@@ -4,13 +4,13 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from sweeps import FOLDER, events, finish, saved_results, start
+from sweeps import EXAMPLES, FOLDER, events, finish, saved_results, start
 
 from lightning_hpo import ConfigError
 from lightning_hpo.cli import main
 from lightning_hpo.config.loader import load
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+pytestmark = pytest.mark.usefixtures("own_import_path")
 SWEEP = """\
 model: {class_path: models.Regressor, init_args: {lr: 1e-3}}
 trainer: {max_epochs: 2, logger: false}
@@ -23,11 +23,6 @@ hyperopt:
   sampler: {type: random, num_samples: 2}
   executor: serial
 """
-
-
-@pytest.fixture(autouse=True)
-def _own_import_path(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 def sweep(text, *arguments):

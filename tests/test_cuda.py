@@ -2,13 +2,13 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 from sweeps import categories, config_for, events, run_grid
-from test_executors import default_search
 
-from lightning_hpo import ConfigError, LightningExecutor
+from lightning_hpo import ConfigError, tune
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ON_GPU = {"gpus": 0}
@@ -66,15 +66,30 @@ def test_small_trials_come_to_share_a_gpu():
 
 
 @pytest.mark.parametrize("devices", [1, 2])
-def test_paused_trials_resume_in_warm_workers(devices):
+def test_paused_trials_resume_in_warm_workers(devices, request):
     if devices > torch.cuda.device_count():
         pytest.skip("needs two GPUs")
-    config = config_for(epochs=12, epoch_seconds=0.2, trainer={"devices": devices})
+    config, rate = config_for(epochs=5, trainer={"devices": devices}), categories(lr=[0.05])
     execute = {"gpus": list(range(devices))}
-    results = default_search(config, LightningExecutor, {"num_workers": 1}, budget=5, **execute)
+    (unbroken,) = run_grid(config, rate, execute=execute | {"experiment_name": "unbroken"})
+    request.getfixturevalue("pausing_at_steps_1_and_3")
+    (paused,) = run_grid(config, rate, execute=execute, num_workers=1)
     assert len({event["worker"] for event in events("start")}) == 1
-    resumed_id = next(event["trial"] for event in events("start") if event["step"])
-    (resumed,) = [result for result in results if result["trial_id"] == resumed_id]
-    parameters = {k: {"type": "category", "values": [v]} for k, v in resumed["parameters"].items()}
-    (unbroken,) = run_grid(config, parameters, execute=execute)
-    assert resumed["curve"] == pytest.approx(unbroken["curve"][: len(resumed["curve"])], rel=1e-3)
+    assert paused["curve"] == pytest.approx(unbroken["curve"], rel=1e-3)
+
+
+def test_a_function_runs_on_the_gpu_after_its_caller_has_used_cuda():
+    offset = torch.ones(1, device="cuda")
+    space = {"x": {"type": "category", "values": [1, 2]}}
+    assert tune(lambda parameters: offset + parameters["x"], space, gpus=0).best_score == 2
+
+
+def test_a_script_runs_on_the_gpu_within_its_limit(importable_tests):
+    Path("train.py").write_text(
+        "import sys, models, pytorch_lightning as pl\n"
+        "pl.Trainer(max_epochs=2).fit(models.Hog(int(sys.argv[1].split('=')[1])))"
+    )
+    execute = ON_GPU | {"gpu_memory_limit": 500}
+    results = run_grid({"command": "python train.py"}, categories(mb=[100, 900]), execute=execute)
+    assert statuses(results) == ["completed", "failed"]
+    assert results[0]["eval_stats"]["combined"]["on_gpu"] == 1

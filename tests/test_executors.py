@@ -122,6 +122,13 @@ def test_nested_classes_data_and_optimizers_are_built_as_in_lightning_cli():
     assert (logged["lr"], logged["batch_size"], logged["has_bias"]) == (0.125, 4, 0)
 
 
+@pytest.mark.parametrize("model", ["Regressor", "UnifiedRegressor"])
+def test_one_batch_is_not_taken_for_all_batches(model):
+    limits = {"trainer.limit_train_batches": {"type": "category", "values": [1, 0.5]}}
+    config = config_for(model, epochs=1, trainer={"val_check_interval": 1})
+    assert [len(result["curve"]) for result in run_grid(config, limits, num_workers=1)] == [1, 2]
+
+
 def test_a_sampler_of_ones_own_gets_raw_scores():
     class Halver(HyperoptSampler):
         def __init__(self):
@@ -157,7 +164,7 @@ def test_an_assessor_stops_trials():
 
 
 def test_the_default_search_pauses_resumes_and_finishes_its_leader():
-    config = config_for(epochs=12, lr=0.001, epoch_seconds=0.03)
+    config = config_for(epochs=12, lr=0.001, epoch_seconds=0.2)
     results = default_search(config, LightningExecutor, {"num_workers": 2}, budget=6)
     best, own = results[0], next(result for result in results if result["trial_id"] == 0)
     assert own["parameters"] == {"model.lr": 0.001, "model.width": 8}
@@ -258,17 +265,13 @@ def test_parallel_trials_do_not_collide(tmp_path, monkeypatch):
     assert (output / "sweep/best.ckpt").exists()
 
 
-def test_ddp_trials_pause_and_resume_exactly():
-    config = config_for(epochs=9, epoch_seconds=0.1, trainer={"devices": 2})
-    results = default_search(config, LightningExecutor, budget=5)
-    assert "failed" not in {result["status"] for result in results}
-    resumed_id = next(event["trial"] for event in events("start") if event["step"])
-    (resumed,) = [result for result in results if result["trial_id"] == resumed_id]
-    parameters = {k: {"type": "category", "values": [v]} for k, v in resumed["parameters"].items()}
-    (unbroken,) = run_grid(config, parameters)
-    assert resumed["curve"] == unbroken["curve"][: len(resumed["curve"])]
-    lr, width = resumed["parameters"].values()
-    assert unbroken["curve"] != plain_loop(lambda: models.Regressor(lr, width), 9)
+def test_ddp_trials_pause_and_resume_exactly(request):
+    config, rate = config_for(epochs=5, trainer={"devices": 2}), categories(lr=[0.05])
+    (unbroken,) = run_grid(config, rate, execute={"experiment_name": "unbroken"})
+    request.getfixturevalue("pausing_at_steps_1_and_3")
+    (paused,) = run_grid(config, rate)
+    assert [event["step"] for event in events("start")] == [0, 1, 3]
+    assert paused["curve"] == unbroken["curve"] != plain_loop(models.Regressor, 5)
 
 
 def test_ddp_trials_stop_and_fail_as_one():

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from lightning_hpo.assessors import Assessor, assessor_registry
 from lightning_hpo.assessors.base import stated_mode
 from lightning_hpo.checks import accepted_options, construct, keyword, known_keys, mapping, suggest
+from lightning_hpo.config.loader import load
 from lightning_hpo.errors import ConfigError, under
 from lightning_hpo.executors import HyperoptExecutor, executor_registry
+from lightning_hpo.executors.programs import command_words
 from lightning_hpo.executors.settings import LIMIT_KEYS, Limits
 from lightning_hpo.goal import agreed_goal, default_goal
+from lightning_hpo.overrides import combined
 from lightning_hpo.samplers import HyperoptSampler, sampler_registry
 
 T = TypeVar("T")
@@ -29,10 +34,14 @@ class SweepFile:
     executor: HyperoptExecutor
 
     @classmethod
-    def read(cls, data: Any, num_workers: int | None = None) -> SweepFile:
+    def read(cls, data: Any, home: Path, num_workers: int | None = None) -> SweepFile:
+        """Files that it names are looked for in the working directory, and then in `home`."""
         if not isinstance(data, Mapping):
             raise ConfigError("expected the sections `model`, `trainer` and `hyperopt`.")
         config = {str(key).lower(): value for key, value in data.items()}
+        config = _with_included(config, home)
+        if config.get("command") is not None:
+            config["command"] = [_found(word, home) for word in command_words(config["command"])]
         if "hyperopt" not in config:
             near = (key for key in config if suggest(key, ["hyperopt"]).endswith("?"))
             if (typo := next(near, None)) is not None:
@@ -44,6 +53,22 @@ class SweepFile:
         return cls(config | {"hyperopt": section}, executor)
 
 
+def _found(name: str, home: Path) -> str:
+    is_only_at_home = os.path.isfile(home / name) and not os.path.lexists(name)  # noqa: PTH113
+    return str(home / name) if is_only_at_home else name
+
+
+def _with_included(config: dict[str, Any], home: Path) -> dict[str, Any]:
+    """`config` names one file or several, each of which overrides the ones before."""
+    names = config.pop("config", None) or []
+    included: dict[str, Any] = {}
+    for name in names if isinstance(names, list) else [names]:
+        with under("config"):
+            included = combined(included, mapping(load(Path(_found(str(name), home))).data))
+    result: dict[str, Any] = combined(included, config)
+    return result
+
+
 def _read_section(section: dict[str, Any], num_workers: int | None) -> HyperoptExecutor:
     """Also fills in the section's goal."""
     if "parameters" not in section:
@@ -51,7 +76,8 @@ def _read_section(section: dict[str, Any], num_workers: int | None) -> HyperoptE
     Limits.read(section)
     metric = _text(section, "metric", "loss")
     assessor = _read_assessor(section.get("assessor"))
-    goal = agreed_goal({"goal": section.get("goal"), "the assessor": stated_mode(assessor)})
+    stated = {"goal": section.get("goal"), "the assessor": stated_mode(assessor)}
+    goal = agreed_goal(stated | {"the sampler": getattr(section.get("sampler"), "goal", None)})
     section["goal"] = goal or default_goal("minimize", metric, "Add `goal: maximize`.")
     sampler = _read_sampler(section)
     arguments = (sampler, _text(section, "output_feature", "combined"), metric)
@@ -75,18 +101,19 @@ def _text(section: Mapping[str, Any], key: str, default: str) -> str:
 
 
 def _read_assessor(spec: Any) -> Assessor | None:
-    if spec is None:
-        return None
+    if spec is None or isinstance(spec, Assessor):
+        return spec
     with under("assessor"):
         kind, options = _kind_and_options(spec, assessor_registry)
         return construct(kind, options=options)
 
 
 def _read_sampler(section: Mapping[str, Any]) -> HyperoptSampler | None:
-    if section.get("sampler") is None:
-        return None
+    given = section.get("sampler")
+    if given is None or isinstance(given, HyperoptSampler):
+        return given
     with under("sampler"):
-        kind, options = _kind_and_options(section["sampler"], sampler_registry)
+        kind, options = _kind_and_options(given, sampler_registry)
     if "num_samples" in accepted_options(kind):
         options.setdefault("num_samples", None)  # the sweep's limits end it
     try:

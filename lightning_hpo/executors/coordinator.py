@@ -257,7 +257,8 @@ class Coordinator:
 
     def _give_up_if_hopeless(self, ended: Ended) -> None:
         trials = self._study.trials
-        if ended.outcome is Outcome.MISCONFIGURED and not any(trial.values for trial in trials):
+        has_worked = any(trial.state is State.COMPLETED for trial in trials)
+        if ended.outcome is Outcome.MISCONFIGURED and not has_worked:
             raise SweepError(str(ended.error))
         first = trials[:FAILURES_TO_GIVE_UP]
         if len(first) == FAILURES_TO_GIVE_UP and all(t.state is State.FAILED for t in first):

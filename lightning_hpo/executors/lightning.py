@@ -21,6 +21,7 @@ from lightning_hpo.executors.devices import DeviceRequest, Gpus, Host
 from lightning_hpo.executors.local import LocalWorkers
 from lightning_hpo.executors.packing import Packer
 from lightning_hpo.executors.pool import Pool
+from lightning_hpo.executors.programs import pickled_code, trial_config
 from lightning_hpo.executors.progress import describe_workers, say
 from lightning_hpo.executors.resuming import folder_for
 from lightning_hpo.executors.settings import (
@@ -28,13 +29,14 @@ from lightning_hpo.executors.settings import (
     Limits,
     describe,
     duration,
+    metric_names,
     plain,
-    trial_config,
 )
 from lightning_hpo.executors.sweep import Sweep, explaining_disk_trouble
 from lightning_hpo.executors.workers import InlineWorkers, Workers
 from lightning_hpo.samplers import HyperoptSampler, sampler_registry
 from lightning_hpo.study import Study
+from lightning_hpo.training.messages import Job
 
 DEFAULT_BUDGET = 10.0
 # Ludwig's arguments that have no meaning for a Lightning model.
@@ -73,8 +75,8 @@ class CoordinatedExecutor(HyperoptExecutor):
     @abstractmethod
     def _start_workers(self) -> Workers: ...
 
-    def _check_ranks(self, ranks: int) -> None:
-        """Refuse a number of processes for each trial that these workers cannot offer."""
+    def _require_able(self, config: Mapping[str, Any], ranks: int) -> None:
+        """Refuse trials that these workers cannot run."""
 
     def execute(
         self,
@@ -91,7 +93,8 @@ class CoordinatedExecutor(HyperoptExecutor):
         """Run the sweep, write its folder, and return one dict for each trial, best first.
 
         Args:
-            config: `model`, `data`, `trainer` and so on, as LightningCLI takes them.
+            config: `model`, `data`, `trainer` and so on, as LightningCLI takes them; or a
+                `command`, as in a sweep file.
             gpus: Device indices. None is all that are visible, and -1 the CPU.
             gpu_memory_limit: MB for each trial on each of its devices.
             random_seed: For the sampler and every trial. By default `seed_everything`, or 42.
@@ -109,15 +112,17 @@ class CoordinatedExecutor(HyperoptExecutor):
             raise ConfigError("The sampler has handed out all of its samples; make a new one.")
         if gpu_memory_limit is not None:
             gpu_memory_limit = number(gpu_memory_limit, "gpu_memory_limit", least=1)
-        request = DeviceRequest.read(gpus, self.gpus_per_trial, base["trainer"])
-        job = preflight.job_for(base, parameters, self.metric, self.output_feature, limits)
+        request = DeviceRequest.read(gpus, self.gpus_per_trial, base.get("trainer", {}))
+        code = pickled_code(config.get("function"), [base, plain(parameters)])
+        names = metric_names(self.metric, self.output_feature)
+        job = Job(base, names, limits.horizon, tuple(sys.path), code)
 
         with closing(self._start_workers()) as workers:
             groups = request.groups(preflight.find_gpus(workers, job, request.indices))
             ranks = len(groups[0]) if groups else request.per_trial or 1
-            self._check_ranks(ranks)
+            self._require_able(base, ranks)
             packer = Packer(groups, Host.here(), ranks, self.num_workers, gpu_memory_limit)
-            pool = Pool(workers, packer, job, ranks)
+            pool = Pool(workers, packer, job, 1 if "command" in base else ranks)
             checked = preflight.check(pool, probes)
             study = Study(
                 parameters,
@@ -177,7 +182,10 @@ class SerialExecutor(CoordinatedExecutor):
     def _start_workers(self) -> Workers:
         return InlineWorkers()
 
-    def _check_ranks(self, ranks: int) -> None:
+    def _require_able(self, config: Mapping[str, Any], ranks: int) -> None:
+        if "command" in config:
+            problem = "a command needs a process of its own. Use {type: lightning, num_workers: 1}."
+            raise ConfigError(problem, ("hyperopt", "executor"))
         if ranks > 1:
             problem = "the serial executor trains on one device. Use the lightning executor."
             raise ConfigError(problem, ("trainer", "devices"))

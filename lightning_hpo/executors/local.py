@@ -6,7 +6,6 @@ import itertools
 import os
 import pickle
 import queue
-import signal
 import tempfile
 import threading
 import time
@@ -51,7 +50,8 @@ class LocalWorkers:
             process = self._launcher.launch()
             processes.append(process)
             threading.Thread(target=self._listen, args=(worker, rank, process), daemon=True).start()
-            seat = Seat(tuple(range(len(gpus or ()))), rank, ranks, rendezvous, visible)
+            devices, may_fork = tuple(range(len(gpus or ()))), isinstance(self._launcher, Forker)
+            seat = Seat(devices, rank, ranks, rendezvous, visible, may_fork)
             _send(process, (job, seat))
         return worker
 
@@ -68,7 +68,7 @@ class LocalWorkers:
         if worker not in self._workers:
             return
         if message is _GONE:
-            handle(worker, _obituary(self._kill(worker)[rank]))
+            handle(worker, Ended.by_exit(self._kill(worker)[rank]))
         elif rank == 0:
             reply = handle(worker, message)
             if isinstance(message, Report) and worker in self._workers:
@@ -134,12 +134,3 @@ def _resident_bytes(processes: list[Process]) -> int:
             # Forked DataLoader workers share most of their parent's pages.
             total += max(each.memory_info().rss for each in (parent, *parent.children()))
     return total
-
-
-def _obituary(code: int | None) -> Ended:
-    if code is not None and code >= 0:
-        return Ended(Outcome.FAILED, f"The worker exited with code {code}.", worn_out=True)
-    cause = "a signal" if code is None else signal.Signals(-code).name
-    is_crash = cause in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
-    outcome = Outcome.FAILED if is_crash else Outcome.KILLED
-    return Ended(outcome, f"The worker was killed by {cause}.", worn_out=True)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator
 from typing import Any
-
-import cloudpickle
 
 from lightning_hpo.errors import ConfigError, SweepError, under
 from lightning_hpo.executors.pool import Pool
-from lightning_hpo.executors.settings import Limits, metric_names, plain
+from lightning_hpo.executors.settings import plain
 from lightning_hpo.executors.workers import Workers
 from lightning_hpo.space import Category, read_space
 from lightning_hpo.training.messages import (
@@ -26,33 +22,6 @@ from lightning_hpo.training.messages import (
 
 _MOST_PROBES = 12  # each takes a parse of the config, which delays the first trial
 _CHECK_TRIES = 3
-
-
-def job_for(
-    base: dict[str, Any],
-    parameters: Any,
-    metric: str,
-    output_feature: str,
-    limits: Limits,
-) -> Job:
-    main = sys.modules["__main__"]
-    named = {
-        text.split(".")[1]
-        for text in _texts([base, plain(parameters)])
-        if text.startswith("__main__.")
-    }
-    pickled = cloudpickle.dumps(
-        {name: getattr(main, name) for name in named if hasattr(main, name)}
-    )
-    return Job(base, metric_names(metric, output_feature), limits.horizon, tuple(sys.path), pickled)
-
-
-def _texts(data: Any) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, (dict, list)):
-        for child in data.values() if isinstance(data, dict) else data:
-            yield from _texts(child)
 
 
 def probes(parameters: Any, required: bool) -> dict[str, list[Any]]:

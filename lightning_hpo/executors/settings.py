@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_hpo.checks import accepted_options, integer, mapping, number
+from lightning_hpo.checks import accepted_options, integer, number
 from lightning_hpo.errors import ConfigError
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -60,27 +60,6 @@ def metric_names(metric: str, output_feature: str) -> tuple[str, ...]:
         ]
         names[:0] = [gap.join(each) for each in parts for gap in "_/"]
     return tuple(names)
-
-
-def trial_config(config: Mapping[str, Any], seed: int | None) -> dict[str, Any]:
-    """The config that every trial starts from, in LightningCLI's form."""
-    result = plain({k: v for k, v in mapping(config, "config").items() if k != "hyperopt"})
-    if not result.get("model"):
-        raise ConfigError("is missing. Name your LightningModule: {class_path: ...}.", ("model",))
-    for section in ("model", "data", "optimizer", "lr_scheduler"):
-        if isinstance(result.get(section), str):
-            result[section] = {"class_path": result[section]}
-        elif result.get(section) is None:
-            result.pop(section, None)
-        elif "class_path" not in mapping(result[section], section):
-            raise ConfigError("needs a `class_path`, such as my_module.MyClass.", (section,))
-    result["trainer"] = mapping(result.get("trainer") or {}, "trainer")
-    if result["trainer"].get("fast_dev_run"):
-        raise ConfigError("leaves nothing to tune; remove it.", ("trainer", "fast_dev_run"))
-    own_seed = result.pop("seed_everything", None)
-    if seed is None:
-        seed = 42 if own_seed is None or isinstance(own_seed, bool) else own_seed
-    return {"seed_everything": integer(seed, "random_seed", 0, 2**32 - 1), **result}
 
 
 def describe(part: object, registry: Mapping[str, type]) -> dict[str, Any]:

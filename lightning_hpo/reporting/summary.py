@@ -29,6 +29,9 @@ def summarize(results: list[dict[str, Any]], metric: str, folder: Path) -> str:
         label = f"Trial {result['trial_id']}'s logs"
         paths[label] = trial_files(folder, result["trial_id"]).directory
     lines += [f"{label + ':':18}{path}" for label, path in paths.items() if path.exists()]
+    for result in scored[:1]:
+        if (command := trial_files(folder, result["trial_id"]).command).exists():
+            lines += ["", "To train the best again:", command.read_text("utf-8").strip()]
     return "\n".join(lines)
 
 

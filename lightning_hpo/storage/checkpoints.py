@@ -6,6 +6,7 @@ A file appears only once it is whole, so the names alone say where a trial can r
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,18 @@ class TrialFiles:
     @property
     def output(self) -> Path:
         return self.directory / "output.log"
+
+    @property
+    def cli_config(self) -> Path:
+        return self.directory / "cli-config.yaml"
+
+    @property
+    def command(self) -> Path:
+        return self.directory / "command.txt"
+
+    def write_command(self, words: list[str], seed: int) -> None:
+        """A bare `seed_everything()`, as in LightningCLI, takes its seed from this variable."""
+        self.command.write_text(f"PL_GLOBAL_SEED={seed} {shlex.join(words)}\n", encoding="utf-8")
 
     def checkpoint(self, kind: Kind, step: int) -> Path:
         return self.directory / f"{kind}-{step}.ckpt"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,9 +46,10 @@ decode = json.JSONDecoder(object_hook=_untagged).decode
 class JournalWriter:
     """Starts a file of its own, so that it never appends to another writer's torn line."""
 
-    def __init__(self, folder: Path) -> None:
-        number = max((int(path.stem) for path in _files(folder)), default=0) + 1
-        self._file = (folder / JOURNAL / f"{number:04d}.jsonl").open("xb", buffering=0)
+    def __init__(self, folder: Path, name: str | None = None) -> None:
+        """A coordinator's file takes the next number as its name."""
+        name = name or f"{max((int(path.stem) for path in _files(folder)), default=0) + 1:04d}"
+        self._file = (folder / JOURNAL / f"{name}.jsonl").open("xb", buffering=0)
 
     def append(self, event: dict[str, Any]) -> None:
         line = memoryview(f"{encode(event)}\n".encode())
@@ -68,22 +69,26 @@ def _files(folder: Path) -> list[Path]:
 
 def read_events(folder: Path) -> Iterator[dict[str, Any]]:
     for path in _files(folder):
-        with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n"):  # its writer was cut off
-                    break
-                try:
-                    event = decode(line.decode())
-                except ValueError:
-                    if file.peek(1):
-                        raise SweepError(f"{path} is damaged at line {number}.") from None
-                    break
-                if event["event"] == "sweep" and event["version"] > VERSION:
-                    raise SweepError(
-                        f"{folder} has format version {event['version']}, and this lightning_hpo "
-                        f"reads up to {VERSION}. Upgrade it."
-                    )
-                yield event
+        yield from events_in(path)
+
+
+def events_in(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.endswith(b"\n"):  # its writer was cut off
+                break
+            try:
+                event = decode(line.decode())
+            except ValueError:
+                if file.peek(1):
+                    raise SweepError(f"{path} is damaged at line {number}.") from None
+                break
+            if event["event"] == "sweep" and event["version"] > VERSION:
+                raise SweepError(
+                    f"{path} has format version {event['version']}, and this lightning_hpo "
+                    f"reads up to {VERSION}. Upgrade it."
+                )
+            yield event
 
 
 @dataclass
@@ -99,8 +104,12 @@ class Record:
 
     @classmethod
     def read(cls, folder: Path) -> Record:
+        return cls.of(read_events(folder))
+
+    @classmethod
+    def of(cls, events: Iterable[dict[str, Any]]) -> Record:
         record = cls()
-        for event in read_events(folder):
+        for event in events:
             record._apply(event)
         return record
 
@@ -122,10 +131,10 @@ class Record:
             trial.state, trial.reason, trial.error = State.QUEUED, None, None
         elif kind == "report":
             trial.record(event["value"])
-            trial.horizon, trial.earliest = event["horizon"], event["earliest"]
+            trial.horizon, trial.earliest = event["horizon"], event.get("earliest", 1)
             trial.reports_per_epoch = event["reports_per_epoch"]
-            trial.seconds += event["seconds"]
-            trial.overhead += event["overhead"]
+            trial.seconds += event.get("seconds", 0.0)
+            trial.overhead += event.get("overhead", 0.0)
             if "metrics" in event:
                 self.metrics[trial.id][trial.steps] = event["metrics"]
         elif kind == "pause":

@@ -81,9 +81,15 @@ def _result(trial: Trial, record: Record) -> dict[str, Any]:
 
 
 def _write_best(folder: Path, trial: Trial, config: dict[str, Any]) -> None:
-    best = merged(config, trial.parameters)
-    text = yaml.safe_dump(best, sort_keys=False, allow_unicode=True, encoding="utf-8")
-    weights = trial_files(folder, trial.id).checkpoint("best", trial.best_step)
+    files = trial_files(folder, trial.id)
+    if files.cli_config.exists():
+        text = files.cli_config.read_bytes()
+    else:
+        is_function = "function" in config
+        base = config if "model" in config else {}
+        best = trial.parameters if is_function else merged(base, trial.parameters)
+        text = yaml.safe_dump(best, sort_keys=False, allow_unicode=True, encoding="utf-8")
+    weights = files.checkpoint("best", trial.best_step)
     if weights.exists():
         with weights.open("rb") as source, replacing(folder / BEST_WEIGHTS) as file:
             shutil.copyfileobj(source, file)

@@ -16,6 +16,8 @@ from lightning_hpo.errors import ConfigError
 from lightning_hpo.training import private
 from lightning_hpo.training.namespaces import in_each, namespace_of
 
+_BATCHES_OR_SHARE = ("limit_", "overfit_batches", "val_check_interval")
+
 
 def class_path_of(spec: Any) -> Any:
     return spec.get("class_path") if isinstance(spec, Mapping) else spec
@@ -39,6 +41,13 @@ class Builder:
         self, config: Mapping[str, Any], parsed: Any
     ) -> tuple[Trainer, LightningModule, LightningDataModule | None]:
         cli = self._cli(config)
+        # To a Trainer, 1 is one batch and 1.0 all of them. The parser takes the first type of a
+        # Union, whose order Python's cache of Unions makes depend on what was imported first.
+        cli.as_typed = {
+            name: value
+            for name, value in config["trainer"].items()
+            if type(value) in (int, float) and name.startswith(_BATCHES_OR_SHARE)
+        }
         private.rebuild_from(cli, parsed)
         trainer, model, data = cli.trainer, cli.model, cli.datamodule
         cli.trainer = cli.model = cli.datamodule = cli.config_init = None  # so they can be freed
@@ -72,7 +81,7 @@ def _idle_cli(namespace: ModuleType) -> Any:
         def instantiate_trainer(self, **kwargs: Any) -> Any:
             given = self.config_init.trainer.callbacks
             own = list(given) if isinstance(given, list) else [given]
-            trainer = super().instantiate_trainer(**kwargs)
+            trainer = super().instantiate_trainer(**kwargs, **self.as_typed)
             for callback in trainer.checkpoint_callbacks:
                 if callback not in own:
                     # The sweep keeps the best weights, so the default checkpoint would be a spare.

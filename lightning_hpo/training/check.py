@@ -17,7 +17,6 @@ import yaml
 from jsonargparse import ArgumentParser
 from pytorch_lightning import Trainer
 from pytorch_lightning.strategies import StrategyRegistry
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from lightning_hpo.checks import mapping, suggest
 from lightning_hpo.errors import ConfigError
@@ -84,7 +83,7 @@ def _check_trainer(options: dict[str, Any]) -> None:
     }
     try:
         Trainer(**simple | {"accelerator": "cpu", "logger": False})  # type: ignore[arg-type]
-    except (MisconfigurationException, ValueError, TypeError) as error:
+    except Exception as error:
         named = [name for name in simple if name in str(error)]
         raise ConfigError(" ".join(str(error).split()), ("trainer", *named[:1])) from None
 

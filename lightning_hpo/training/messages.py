@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -14,11 +15,11 @@ from lightning_hpo.trial import Decision
 class Job:
     """What all trials of a sweep have in common."""
 
-    config: dict[str, Any]
+    config: dict[str, Any]  # has one of `model`, `command` and `function`
     metric_names: tuple[str, ...]
     horizon_epochs: float | None
     import_paths: tuple[str, ...]
-    pickled_main: bytes  # the classes that the config names in `__main__`
+    pickled_code: bytes  # the function to call, or the config's classes from `__main__`
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Seat:
     ranks: int = 1
     rendezvous: str | None = None  # a file through which the ranks find each other
     visible_devices: str | None = None  # its CUDA_VISIBLE_DEVICES, if not the inherited one
+    may_fork: bool = False
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,25 @@ class Ended:
     error: str | None = None
     usage: Usage | None = None
     worn_out: bool = False  # whether the worker must be replaced
+
+    @classmethod
+    def by_exit(cls, code: int | None) -> Ended:
+        """For a process that died without a word."""
+        if code is not None and code >= 0:
+            return cls(Outcome.FAILED, f"The process exited with code {code}.", worn_out=True)
+        cause = "a signal" if code is None else signal.Signals(-code).name
+        is_crash = cause in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
+        outcome = Outcome.FAILED if is_crash else Outcome.KILLED
+        return cls(outcome, f"The process was killed by {cause}.", worn_out=True)
+
+
+@dataclass(frozen=True)
+class News:
+    """From a script's process to its worker: how the trial ends, if nothing more happens."""
+
+    ended: Ended | None
+    is_cut_short: bool
+    pid: int
 
 
 Request = FindGpus | WarmUp | Check | Train

@@ -9,7 +9,8 @@ from typing import Any
 
 from pytorch_lightning import Trainer
 
-from lightning_hpo.overrides import class_specs
+from lightning_hpo.storage.checkpoints import TrialFiles
+from lightning_hpo.storage.files import replacing
 from lightning_hpo.training import private
 from lightning_hpo.training.messages import Train
 from lightning_hpo.training.namespaces import in_each
@@ -17,19 +18,32 @@ from lightning_hpo.training.namespaces import in_each
 _VERSIONED_LOGGERS = in_each("loggers.CSVLogger") + in_each("loggers.TensorBoardLogger")
 
 
-def own_folder(shared: object, task: Train) -> str:
-    """The trial's folder within one that the user named, which may be a URL."""
-    return f"{str(shared).rstrip('/')}/{task.sweep_directory.name}/{task.trial_id}"
+def separate_folders(trainer: Trainer, task: Train) -> None:
+    """What would go to the working directory goes to the trial's; other folders get a subfolder."""
+    own_part = f"/{task.sweep_directory.name}/{task.trial_id}"
+
+    def moved(folder: Any) -> str:
+        text = str(folder).rstrip("/")  # it may be a URL
+        if Path(text).resolve() == Path.cwd():
+            return str(task.directory)
+        if Path(text).resolve().is_relative_to(task.directory.resolve()):
+            return text
+        return text if f"{own_part}/" in f"{text}/" else text + own_part
+
+    private.move_folders(trainer, moved)
+    for callback in trainer.checkpoint_callbacks:
+        if getattr(callback, "dirpath", None):
+            callback.dirpath = moved(callback.dirpath)  # type: ignore[attr-defined]
 
 
-def separate_folders(config: dict[str, Any], task: Train) -> None:
-    trainer = config["trainer"]
-    root = trainer.get("default_root_dir")
-    trainer["default_root_dir"] = own_folder(root, task) if root else str(task.directory)
-    for _, logger in class_specs(trainer.get("logger")):
-        arguments = logger.get("init_args") or {}
-        if arguments.get("save_dir"):
-            arguments["save_dir"] = own_folder(arguments["save_dir"], task)
+def save_cli_config(trainer: Trainer, task: Train) -> None:
+    """Keep the whole config of a script's LightningCLI, to become `best.yaml`."""
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if hasattr(callback, "save_config") and hasattr(callback, "parser"):
+            callback.overwrite = True  # in the trial's own folder, when it resumes
+            if trainer.is_global_zero:
+                with replacing(TrialFiles(task.directory).cli_config, sync=False) as file:
+                    file.write(callback.parser.dump(callback.config, skip_none=False).encode())
 
 
 def flush_logs(trainer: Trainer) -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from pytorch_lightning import Trainer
@@ -73,13 +74,14 @@ def leave_fit(trainer: Trainer) -> None:
 
 
 def guard_prepare_data(trainer: Trainer, lock: AbstractContextManager[Any]) -> None:
-    prepare = trainer._data_connector.prepare_data
+    connector = trainer._data_connector
+    prepare = partial(type(connector).prepare_data, connector)
 
     def locked() -> None:
         with lock:
             prepare()
 
-    trainer._data_connector.prepare_data = locked  # type: ignore[method-assign]
+    connector.prepare_data = locked  # type: ignore[method-assign]
 
 
 def dump_checkpoint(trainer: Trainer) -> dict[str, Any]:
@@ -117,6 +119,26 @@ def has_persistent_workers_running(loader: Any) -> bool:
 
 def reuse_logger_version(logger: Any, version: int | str) -> None:
     logger._version = version
+
+
+def move_folders(trainer: Any, moved: Callable[[Any], str]) -> None:
+    trainer._default_root_dir = moved(trainer._default_root_dir)
+    for logger in trainer.loggers:
+        state = vars(logger)
+        for name in ("save_dir", "_save_dir", "_root_dir"):
+            if state.get(name) and state[name] != (folder := moved(state[name])):
+                state[name] = folder
+                if "_root_dir" in state:  # the CSV and TensorBoard loggers, which open anew
+                    state["_experiment"] = None
+
+
+def is_only_tuning(trainer: Trainer) -> bool:
+    """Whether this `fit` is the one through which Lightning's Tuner runs a finder."""
+    return any(getattr(each, "_early_exit", False) for each in trainer.callbacks)  # type: ignore[attr-defined]
+
+
+def spawns_copies(trainer: Trainer) -> bool:
+    return getattr(trainer.strategy, "_start_method", "popen") != "popen"
 
 
 def use_existing_ranks(trainer: Trainer) -> None:

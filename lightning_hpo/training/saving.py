@@ -42,9 +42,13 @@ def save_for_resuming(trainer: Trainer, path: Path) -> None:
 
 def _write(trainer: Trainer, checkpoint: dict[str, Any], path: Path) -> None:
     if trainer.is_global_zero:
-        # No fsync: a file that a power cut spoils only makes its trial start again.
-        with replacing(path, sync=False) as file:
-            torch.save(checkpoint, file)
+        write(checkpoint, path)
+
+
+def write(checkpoint: dict[str, Any], path: Path) -> None:
+    # No fsync: a file that a power cut spoils only makes its trial start again.
+    with replacing(path, sync=False) as file:
+        torch.save(checkpoint, file)
 
 
 def load(path: Path) -> dict[str, Any]:
@@ -56,7 +60,11 @@ def load(path: Path) -> dict[str, Any]:
 def resume_from(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
     """Make the next `fit(ckpt_path=...)` go on exactly from this loaded checkpoint."""
     ours = checkpoint.pop(_OURS)
-    unread = [checkpoint]  # emptied on use, which frees its memory
-    trainer.strategy.load_checkpoint = lambda *_, **__: unread.pop()  # type: ignore[method-assign]
+
+    def load_once(*_: Any, **__: Any) -> dict[str, Any]:
+        del trainer.strategy.load_checkpoint
+        return checkpoint
+
+    trainer.strategy.load_checkpoint = load_once  # type: ignore[method-assign]
     outputs.reopen_logs(trainer, ours["logs"])
     private.after_train_start(trainer, lambda: snapshot.restore(trainer, ours["ranks"]))

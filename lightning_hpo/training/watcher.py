@@ -36,7 +36,7 @@ class MetricWatcher(_LateCallback):
 
     def __init__(self, names: Sequence[str], horizon_epochs: float | None = None) -> None:
         self.monitor = names[0]
-        self.history: list[float] = []
+        self.curve: list[float] = []
         self._names = tuple(names)
         self._horizon_epochs = horizon_epochs
         self._from_validation: bool | None = None  # None until the metric has been seen
@@ -46,7 +46,7 @@ class MetricWatcher(_LateCallback):
         self._before_epoch: dict[str, Any] = {}
 
     def _on_report(self, trainer: Trainer, progress: Progress) -> None:
-        """A value has been added to `history`."""
+        """A value has been added to `curve`."""
         raise NotImplementedError
 
     @property
@@ -56,14 +56,14 @@ class MetricWatcher(_LateCallback):
     def state_dict(self) -> dict[str, Any]:
         return {
             "monitor": self.monitor,
-            "history": list(self.history),
+            "curve": list(self.curve),
             "from_validation": self._from_validation,
             "reported_at": self._reported_at,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.monitor = state_dict["monitor"]
-        self.history = list(state_dict["history"])
+        self.curve = list(state_dict["curve"])
         self._from_validation = state_dict["from_validation"]
         self._reported_at = state_dict["reported_at"]
 
@@ -112,8 +112,8 @@ class MetricWatcher(_LateCallback):
         # A resumed run may validate again at the point where it was saved.
         if self._reported_at != private.batches_done(trainer):
             self._reported_at = private.batches_done(trainer)
-            self.history.append(value)
-            progress = measure(trainer, len(self.history), from_validation, self._horizon_epochs)
+            self.curve.append(value)
+            progress = measure(trainer, len(self.curve), from_validation, self._horizon_epochs)
             self._on_report(trainer, progress)
 
     def _new_value(self, trainer: Trainer, before: dict[str, Any]) -> tuple[str, float] | None:

@@ -1,0 +1,130 @@
+"""What a trial runs: a config for LightningCLI, a command, or a function."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from lightning_hpo.arguments import DEFAULT_TEMPLATE, python_target
+from lightning_hpo.checks import integer, known_keys, mapping, suggest
+from lightning_hpo.errors import ConfigError
+from lightning_hpo.executors.settings import plain
+
+_SHELL_WORDS = ("|", "||", "&&", ";", "&", ">", ">>", "<", "2>&1")
+
+
+def trial_config(config: Mapping[str, Any], seed: int | None) -> dict[str, Any]:
+    """What every trial starts from, as plain data."""
+    given = {
+        k: v for k, v in mapping(config, "config").items() if k != "hyperopt" and v is not None
+    }
+    own_seed = given.pop("seed_everything", None)
+    if seed is None:
+        seed = 42 if own_seed is None or isinstance(own_seed, bool) else own_seed
+    read = _command if "command" in given else _function if "function" in given else _model
+    return {"seed_everything": integer(seed, "random_seed", 0, 2**32 - 1), **read(given)}
+
+
+def _model(given: dict[str, Any]) -> dict[str, Any]:
+    result: dict[str, Any] = plain(given)
+    if not result.get("model"):
+        problem = "is missing. Name a LightningModule as {class_path: ...}, or give a `command`."
+        raise ConfigError(problem, ("model",))
+    for section in result.keys() & ("model", "data", "optimizer", "lr_scheduler"):
+        if isinstance(result[section], str):
+            result[section] = {"class_path": result[section]}
+        elif "class_path" not in mapping(result[section], section):
+            raise ConfigError(
+                "needs a `class_path`, such as my_module.MyClass. If your script names the class, "
+                "use `command: python train.py fit --config base.yaml` instead.",
+                (section,),
+            )
+    result["trainer"] = mapping(result.get("trainer", {}), "trainer")
+    if result["trainer"].get("fast_dev_run"):
+        raise ConfigError("leaves nothing to tune; remove it.", ("trainer", "fast_dev_run"))
+    return result
+
+
+def _command(given: dict[str, Any]) -> dict[str, Any]:
+    for section in given.keys() & ("model", "data", "trainer"):
+        raise ConfigError("cannot go with `command`, whose script builds its own.", (section,))
+    given = known_keys(given, ("command", "argument", "follow_fit"))
+    template = given.get("argument", DEFAULT_TEMPLATE)
+    if not isinstance(template, str) or "{value}" not in template:
+        problem = 'expected a template in quotes, such as "--{name}={value}" or "{name}={value}".'
+        raise ConfigError(problem, ("argument",))
+    words = command_words(given["command"])
+    _require_program(words)
+    return {"command": words, "argument": template.strip(), "follow_fit": _follows_fit(given)}
+
+
+def command_words(command: Any) -> list[str]:
+    try:
+        is_list = isinstance(command, list)
+        words = command if is_list else shlex.split(str(command), posix=os.name == "posix")
+    except ValueError as error:
+        raise ConfigError(f"{str(error).lower()}.", ("command",)) from None
+    if not words or "=" in str(words[0]) or any(word in _SHELL_WORDS for word in words):
+        problem = "must be one program and its arguments. Put what needs a shell into a script."
+        raise ConfigError(problem, ("command",))
+    return [str(word) for word in words]
+
+
+def _require_program(words: list[str]) -> None:
+    target = python_target(words)
+    if target is None:
+        problem = None if shutil.which(words[0]) else f"there is no program {words[0]!r} to run."
+    elif target.is_module:
+        package = target.name.partition(".")[0]
+        exists = Path(package).is_dir() or Path(f"{package}.py").is_file()
+        problem = None if exists or importlib.util.find_spec(package) else f"no module {package!r}."
+    else:
+        script = Path(target.name)
+        near = suggest(script.name, (path.name for path in script.parent.glob("*.py")))
+        problem = None if script.is_file() else f"there is no file {target.name!r}. {near}"
+    if problem:
+        raise ConfigError(problem, ("command",))
+
+
+def _function(given: dict[str, Any]) -> dict[str, Any]:
+    given = known_keys(given, ("function", "follow_fit"))
+    function = given["function"]
+    if not callable(function):
+        raise ConfigError(f"expected a function, got {function!r}.", ("function",))
+    name = getattr(function, "__qualname__", type(function).__name__)
+    return {"function": name, "follow_fit": _follows_fit(given)}
+
+
+def _follows_fit(given: dict[str, Any]) -> bool:
+    follows = given.get("follow_fit", True)
+    if not isinstance(follows, bool):
+        raise ConfigError(f"expected true or false, got {follows!r}.", ("follow_fit",))
+    return follows
+
+
+def pickled_code(function: Any, plain_data: Any) -> bytes:
+    """What workers cannot import: the function, or the classes named as `__main__.Name`."""
+    main = vars(sys.modules["__main__"])
+    named = {text.split(".")[1] for text in _texts(plain_data) if text.startswith("__main__.")}
+    try:
+        return bytes(cloudpickle.dumps(function or {n: main[n] for n in named if n in main}))
+    except Exception as error:
+        raise ConfigError(
+            f"The code cannot be sent to the workers: {error}. Create that object inside it."
+        ) from error
+
+
+def _texts(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, (dict, list)):
+        for child in data.values() if isinstance(data, dict) else data:
+            yield from _texts(child)

@@ -1,0 +1,132 @@
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+import pytorch_lightning as pl
+import torch
+from models import Regressor
+from sweeps import EXAMPLES, events, saved_results
+
+from lightning_hpo import ConfigError, GridSampler, SweepError, report, tune
+
+SPACE = {"lr": {"type": "float", "low": 1e-4, "high": 1, "scale": "log"}}
+RATES = {"lr": {"type": "category", "values": [0.1, 0.01]}}
+FOLDER = Path("results/hyperopt")
+
+
+def here(train, parameters=RATES, **options):
+    return tune(train, parameters, gpus=-1, executor="serial", **options)
+
+
+@pytest.mark.usefixtures("pausing_at_steps_1_and_3")
+def test_a_closure_over_a_local_class_is_paused_and_resumed():
+    class Local(Regressor):
+        pass
+
+    calls = []
+
+    def train(parameters):
+        calls.append(parameters)
+        assert len(calls) == 1, "another trial's doings show"
+        trainer = pl.Trainer(max_epochs=9, accelerator="cpu", enable_progress_bar=False)
+        trainer.fit(Local(parameters["lr"]))
+        assert trainer.current_epoch == 9
+        return trainer.callback_metrics["val_loss"]
+
+    results = tune(train, SPACE, metric="val_loss", budget=3, gpus=-1, num_workers=2)
+    assert "failed" not in {trial["status"] for trial in results}
+    assert any(event["step"] for event in events("start", FOLDER))
+    assert not Path("lightning_logs").exists()
+    pl.seed_everything(42)
+    assert train(results.best_parameters) == results[0]["curve"][-1]
+    assert (
+        torch.load(results.best_checkpoint)["hyper_parameters"]["lr"]
+        == results.best_parameters["lr"]
+    )
+    frame = results.to_dataframe()
+    assert list(frame["lr"]) == [trial["parameters"]["lr"] for trial in results]
+    assert frame["metric_score"].min() == results.best_score
+    assert f"{results.best_score:.5g}" in repr(results)
+
+
+def test_a_lambda_that_returns_its_score():
+    results = here(
+        lambda p: (p["x"] - 0.3) ** 2, {"x": {"type": "float", "low": 0, "high": 1}}, budget=20
+    )
+    assert len(results) == 20
+    assert results.best_parameters["x"] == pytest.approx(0.3, abs=0.05)
+    assert results.best_checkpoint is None
+
+
+def test_a_plain_loop_is_stopped_but_never_paused():
+    def train(parameters):
+        for epoch in range(1, 28):
+            report(abs(parameters["lr"] - 0.01) + 1 / epoch, horizon=27)
+
+    results = here(train, SPACE, budget=5)
+    assert len(results[0]["curve"]) == 27
+    assert len(results) > 5
+    assert events("pause", FOLDER) == []
+
+
+def test_report_does_nothing_outside_a_trial():
+    assert report(1.0) is None
+    assert not hasattr(pl.Trainer.fit, "__wrapped__")
+
+
+def fit_twice(parameters):
+    for _ in range(2):
+        trainer = pl.Trainer(max_epochs=1, accelerator="cpu")
+        trainer.fit(Regressor(parameters["lr"]))
+    return 1 + parameters["lr"]
+
+
+def test_fitting_twice_names_the_cause_and_the_way_out():
+    with pytest.raises(SweepError, match=r"a second time.*follow_fit"):
+        here(fit_twice)
+    assert (
+        here(fit_twice, sampler=GridSampler("maximize", RATES), follow_fit=False).best_score == 1.1
+    )
+
+
+def test_a_function_that_reports_nothing():
+    with pytest.raises(SweepError, match=r"without calling Trainer\.fit"):
+        here(lambda parameters: None)
+
+
+def test_no_success_is_an_error_with_the_traceback():
+    with pytest.raises(SweepError, match="ZeroDivisionError"):
+        here(lambda parameters: 1 / 0)
+
+
+def test_a_closure_that_cannot_be_sent():
+    lock = threading.Lock()
+    with pytest.raises(ConfigError, match=r"cannot be sent to the workers.*lock"):
+        here(lambda parameters: lock.locked())
+
+
+def test_a_function_can_run_ddp():
+    def train(parameters):
+        pl.Trainer(max_epochs=2, accelerator="cpu", devices=2).fit(Regressor(parameters["lr"]))
+
+    with pytest.raises(SweepError, match="gpus_per_trial"):
+        here(train)
+    results = tune(train, RATES, sampler="grid", gpus=-1, executor={"gpus_per_trial": 2})
+    assert [len(trial["curve"]) for trial in results] == [2, 2]
+
+
+def test_the_example_loop_which_has_no_main_guard():
+    subprocess.run([sys.executable, EXAMPLES / "plain_loop.py"], check=True, capture_output=True)
+    assert max(trial["metric_score"] for trial in saved_results(FOLDER)) > 0.95
+    assert "layers.0.weight" in torch.load(FOLDER / "best.ckpt")
+
+
+def test_the_example_notebook():
+    notebook = nbformat.read(EXAMPLES / "notebook.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=".")
+    assert "weight_decay" in notebook.cells[-1].outputs[-1].data["text/html"]
+    assert min(trial["metric_score"] for trial in saved_results(FOLDER)) < 0.5
