@@ -7,9 +7,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-from numpy.typing import NDArray
-
 from lightning_hpo.assessors.rungs import Plan, place_rungs
 from lightning_hpo.trial import State
 
@@ -24,6 +21,7 @@ class Run:
     state: State = State.RUNNING
     bests: list[float] = field(default_factory=list)  # the lowest loss so far, at each step
     marks: list[float] = field(default_factory=list)  # the same, at each rung that it has passed
+    diverged: bool = False  # its last loss is not finite
 
     @property
     def steps(self) -> int:
@@ -61,6 +59,10 @@ class Ladder:
         self.start_cost = _USUAL_START_COST
         self._reviewed_at = 0
 
+    @property
+    def has_paused(self) -> bool:
+        return bool(self.unranked) or any(rung.waiting for rung in self.rungs)
+
     def add(self) -> Run:
         self.runs.append(Run(len(self.runs)))
         self.running.add(self.runs[-1].id)
@@ -72,6 +74,7 @@ class Ladder:
         for loss in losses:
             best = loss if -math.inf < loss < best else best
             run.bests.append(best)
+            run.diverged = not math.isfinite(loss)
         if run.state is State.RUNNING:
             self._climb(run)
         else:
@@ -113,23 +116,13 @@ class Ladder:
         level = min(len(run.marks) if run else 0, len(self.rungs) - 1)
         return plan.step_at(self.rungs[level].fraction)
 
-    def standings(self) -> NDArray[np.float64]:
-        """A place for each run, lower being better, and NaN if it has reached no rung yet.
-
-        Runs are ranked at the first rung. Those that reached the next share out the places
-        that they held again, in their new order, and so on up.
-        """
-        places = np.full(len(self.runs), np.nan)
-        for level, rung in enumerate(self.rungs):
-            if rung.passed:
-                losses, ids = map(np.array, zip(*rung.passed, strict=True))
-                held = np.sort(places[ids]) if level else np.arange(len(ids), dtype=float)
-                tied = (
-                    held[losses.searchsorted(losses)]
-                    + held[losses.searchsorted(losses, "right") - 1]
-                )
-                places[ids] = np.where(losses < math.inf, tied / 2, math.inf)
-        return places
+    def approaching(self) -> list[list[int]]:
+        """For each rung, the running runs that will reach it next."""
+        found: list[list[int]] = [[] for _ in self.rungs]
+        for index in sorted(self.running):
+            if (level := len(self.runs[index].marks)) < len(found):
+                found[level].append(index)
+        return found
 
     def _climb(self, run: Run) -> None:
         """Mark the rungs that the run has reached. One that is over keeps its result above."""
@@ -142,14 +135,14 @@ class Ladder:
             elif (
                 run.steps >= step
                 or run.state is State.COMPLETED
-                or (run.state.ended and not run.marks)
+                or (run.state.ended and (run.diverged or not run.marks))
             ):
                 loss = run.loss
             else:
                 return
             run.marks.append(loss)
             bisect.insort(rung.passed, (loss, run.id))
-            if loss == math.inf and run.state.ended:
+            if run.state.ended and (loss == math.inf or (run.diverged and run.steps < step)):
                 return
 
     def _enter(self, run: Run) -> None:

@@ -6,7 +6,8 @@ import itertools
 import math
 from dataclasses import dataclass
 
-RATIO = 3  # from one rung to the next, roughly
+_MOST_RATIO = 4  # from one rung to the next
+_LATE_LOOK = 0.6  # of a run; by then a warm-up is over, and there is still training to save
 _SHORTEST_LOOK = 1 / 64  # of a run; less than that says little, however many reports it holds
 _MOST_OVERHEAD = 0.2  # per unit of training, which is a sixth of the whole time
 
@@ -29,7 +30,7 @@ class Plan:
 
 
 def place_rungs(plan: Plan, start_cost: float) -> tuple[float, ...]:
-    """Rungs in geometric steps, as fractions of a run; the last is its end.
+    """Rungs in geometric steps and one late one, as fractions of a run; the last is its end.
 
     The first is as early as it can be, given that a start costs `start_cost` reports' time and
     that each stretch between rungs gets about the same training.
@@ -37,11 +38,13 @@ def place_rungs(plan: Plan, start_cost: float) -> tuple[float, ...]:
     horizon = plan.horizon or 1
     first = max(1.0, plan.earliest, _SHORTEST_LOOK * horizon)
     while first < horizon:
-        count = max(round(math.log(horizon / first, RATIO)), 1)
-        spaced = (first / horizon * (horizon / first) ** (k / count) for k in range(count))
-        steps = sorted({*map(plan.step_at, spaced), horizon})
-        shares = [start_cost / (end - start) for start, end in itertools.pairwise([0, *steps])]
-        if sum(shares) <= _MOST_OVERHEAD * len(shares):
-            return tuple(step / horizon for step in steps)
+        count = math.ceil(math.log(horizon / first, _MOST_RATIO) - 1e-9)
+        spaced = [first / horizon * (horizon / first) ** (k / count) for k in range(count)]
+        late = [_LATE_LOOK] if spaced[-1] <= _LATE_LOOK * 3 / 4 else []
+        for fractions in (spaced + late, spaced):
+            steps = sorted({*map(plan.step_at, fractions), horizon})
+            shares = [start_cost / (end - start) for start, end in itertools.pairwise([0, *steps])]
+            if sum(shares) <= _MOST_OVERHEAD * len(shares):
+                return tuple(step / horizon for step in steps)
         first = max(first + 1, first * 1.15)
     return (1.0,)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,9 @@ class HyperoptSampler(ABC):
     """
 
     seed: int | None = None  # a study fills in its own if this is None
+    # Kept by studies, so that a sweep can resume with the very object that it began with.
+    trials_drawn = 0
+    trials_told: Collection[int] = ()
 
     def __init__(self, goal: str, parameters: Mapping[str, Any], batch_size: int = 1) -> None:
         self.goal = parse_goal(goal)
@@ -53,10 +56,11 @@ class HyperoptSampler(ABC):
             self.update(sampled_parameters, metric_score)
 
     def skip(self, count: int) -> None:
-        """Move past the samples that a resumed sweep has already drawn."""
+        """Move to just after the first `count` samples, which a resumed sweep already has."""
         with suppress(IndexError):
-            for _ in range(count):
+            while self.trials_drawn < count:
                 self.sample()
+                self.trials_drawn += 1
 
 
 class CountedSampler(HyperoptSampler):
@@ -83,4 +87,4 @@ class CountedSampler(HyperoptSampler):
         return self.num_samples is not None and self._drawn >= self.num_samples
 
     def skip(self, count: int) -> None:
-        self._drawn += count
+        self._drawn = count

@@ -3,85 +3,112 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-_TUNING_STEPS = 12
+_USUAL_SCALE = 0.3  # times the root of the dimension, since distances grow so
+_USUAL_NOISE = 0.06
+_TUNING_STEPS = 8
+_PRIOR_POINTS = 4  # how many points the prior's amplitude is worth
 
 
-class GaussianProcess:
-    """A Matérn-5/2 kernel with a length scale for each dimension, for standardised targets.
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Matérn-5/2, with a length scale for each dimension and a variance of 1.
 
-    The length scales and the noise have log-normal priors. The scales' median grows with the
-    root of the dimension, as distances do, so that many dimensions need no special case.
     `unordered` marks the dimensions in which two points are only the same or different.
     """
 
-    def __init__(self, unordered: NDArray[np.bool_]) -> None:
-        self._unordered = unordered
-        dims = len(unordered)
-        self._prior = np.log([0.5 * math.sqrt(dims)] * dims + [0.1])
-        self._logs = self._prior  # of each length scale, then of the noise variance
+    unordered: NDArray[np.bool_]
+    scales: Array
+    noise: float = _USUAL_NOISE
 
-    @property
-    def scales(self) -> Array:
-        return np.asarray(np.exp(self._logs[:-1]))
+    @classmethod
+    def usual(cls, unordered: NDArray[np.bool_]) -> Kernel:
+        return cls(unordered, np.full(len(unordered), _USUAL_SCALE * math.sqrt(len(unordered))))
 
-    def tune(self, points: Array, targets: Array) -> None:
-        """Move to the likeliest scales and noise, by Rprop, whose step needs no line search."""
-        gaps = (points[:, None] - points).reshape(-1, points.shape[1]) ** 2
-        gaps[:, self._unordered] = gaps[:, self._unordered] > 0
-        logs, steps, last = self._prior, np.full_like(self._prior, 0.4), 0 * self._prior
-        for _ in range(_TUNING_STEPS):
-            signs = np.sign(self._slope(logs, gaps, targets))
-            steps *= np.where(signs * last < 0, 0.5, 1.1)
-            logs, last = logs + signs * steps, signs
-        self._logs = logs
-
-    def predict(
-        self, points: Array, targets: Array, pending: Array, queries: Array
-    ) -> tuple[Array, Array]:
-        """The mean and standard deviation at each query.
-
-        `pending` points have no target yet. They count at their predicted mean, so they
-        lower the deviation around them and leave the mean alone.
-        """
-        known, every = len(points), np.vstack([points, pending])
-        covariance = self._kernel(every, every) + math.exp(self._logs[-1]) * np.eye(len(every))
-        precision = np.linalg.inv(covariance)
-        if len(pending):
-            weights = np.linalg.solve(covariance[:known, :known], targets)
-        else:
-            weights = precision @ targets
-        cross = self._kernel(queries, every)
-        variance = 1 - np.einsum("ij,ij->i", cross @ precision, cross)
-        return cross[:, :known] @ weights, np.sqrt(variance.clip(0))
-
-    def _kernel(self, first: Array, second: Array) -> Array:
-        inverse = np.where(self._unordered, 0, 1 / self.scales)
+    def __call__(self, first: Array, second: Array) -> Array:
+        inverse = np.where(self.unordered, 0, 1 / self.scales)
         left, right = first * inverse, second * inverse
         squared = (left**2).sum(1)[:, None] + (right**2).sum(1) - 2 * left @ right.T
-        for dim in np.flatnonzero(self._unordered):
+        for dim in np.flatnonzero(self.unordered):
             squared += (first[:, [dim]] != second[:, dim]) / self.scales[dim] ** 2
-        return _matern(squared)[0]
+        distance = np.sqrt(5 * np.abs(squared))
+        return np.asarray((1 + distance + 5 / 3 * squared) * np.exp(-distance))
 
-    def _slope(self, logs: Array, gaps: Array, targets: Array) -> Array:
-        """The gradient of the log posterior."""
-        count, relevance, noise = len(targets), np.exp(-2 * logs[:-1]), math.exp(logs[-1])
-        kernel, fall = _matern((gaps @ relevance).reshape(count, count))
-        precision = np.linalg.inv(kernel + noise * np.eye(count))
-        weights = precision @ targets
-        misfit = (np.outer(weights, weights) - precision) / 2
-        by_scale = (misfit * fall).ravel() @ gaps * relevance
-        return np.asarray(np.append(by_scale, noise * np.trace(misfit)) - (logs - self._prior))
+    def tuned(self, points: Array, targets: Array) -> Kernel:
+        """The likeliest kernel, under log-normal priors around this one.
+
+        It is found by Rprop, whose step needs no line search.
+        """
+        count, prior = len(targets), np.log([*self.scales, self.noise])
+        gaps = (points[:, None] - points).reshape(count**2, points.shape[1]) ** 2
+        gaps[:, self.unordered] = gaps[:, self.unordered] > 0
+        logs, steps, last = prior, np.full_like(prior, 0.4), 0 * prior
+        for _ in range(_TUNING_STEPS):
+            signs = np.sign(_likelihood_gradient(logs, gaps, targets) - (logs - prior))
+            steps *= np.where(signs * last < 0, 0.5, 1.1)
+            logs, last = logs + signs * steps, signs
+        return replace(self, scales=np.exp(logs[:-1]), noise=math.exp(logs[-1]))
 
 
-def _matern(squared: Array) -> tuple[Array, Array]:
-    """The kernel at these squared distances, and -2 times its derivative by them."""
-    distance = np.sqrt(5 * squared.clip(0))
+def _likelihood_gradient(logs: Array, gaps: Array, targets: Array) -> Array:
+    """By the logarithm of each length scale, and then of the noise variance."""
+    count, relevance, noise = len(targets), np.exp(-2 * logs[:-1]), math.exp(logs[-1])
+    distance = np.sqrt(5 * gaps @ relevance).reshape(count, count)
     decay = np.exp(-distance)
     near = (1 + distance) * decay
-    return near + distance**2 / 3 * decay, 5 / 3 * near
+    precision = np.linalg.inv(near + distance**2 / 3 * decay + noise * np.eye(count))
+    weights = precision @ targets
+    misfit = (np.outer(weights, weights) - precision) / 2
+    by_scale = (misfit * 5 / 3 * near).ravel() @ gaps * relevance
+    return np.append(by_scale, noise * np.trace(misfit))
+
+
+class Prior(NamedTuple):
+    """target = offset + slope × covariate + f(point) + noise, with each term Gaussian."""
+
+    variance: float = 1.0  # of f
+    offset_variance: float = 0.0
+    slope: float = 0.0
+    slope_variance: float = 0.0
+
+
+class Posterior:
+    """Points beyond the last target are pending: they lower the variance and leave the mean."""
+
+    def __init__(
+        self, kernel: Kernel, prior: Prior, points: Array, covariates: Array, targets: Array
+    ) -> None:
+        self._kernel, self._prior = kernel, prior
+        self._points, self._covariates = points, covariates
+        known = len(targets)
+        covariance = self._covariance(points, covariates) + kernel.noise * np.eye(len(points))
+        self._whitener = np.linalg.inv(np.linalg.cholesky(covariance))
+        self._residuals = self._whitener[:known, :known] @ (
+            targets - prior.slope * covariates[:known]
+        )
+        leverage = prior.slope_variance * self._whitener[:known] @ covariates
+        self.slope = float(prior.slope + leverage @ self._residuals)
+        self.slope_variance = float(prior.slope_variance - leverage @ leverage)
+        self.noise = kernel.noise
+        # How far the targets stray, relative to what the prior expects.
+        self.amplitude = float(_PRIOR_POINTS + (self._residuals**2).sum()) / (_PRIOR_POINTS + known)
+
+    def predict(self, points: Array, covariates: Array) -> tuple[Array, Array]:
+        """The mean and the variance at each point, without the noise."""
+        prior = self._prior
+        whitened = self._covariance(points, covariates) @ self._whitener.T
+        mean = prior.slope * covariates + whitened[:, : len(self._residuals)] @ self._residuals
+        unexplained = prior.variance + prior.offset_variance + prior.slope_variance * covariates**2
+        return mean, np.maximum(unexplained - np.einsum("ij,ij->i", whitened, whitened), 0)
+
+    def _covariance(self, points: Array, covariates: Array) -> Array:
+        prior = self._prior
+        linear = np.outer(prior.slope_variance * covariates, self._covariates)
+        return prior.variance * self._kernel(points, self._points) + linear + prior.offset_variance

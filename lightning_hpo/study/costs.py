@@ -30,6 +30,10 @@ class Costs:
             self._starts.append(seconds)
 
     @property
+    def knows_only_cold_starts(self) -> bool:
+        return self._cold_starts > 0 and not self._starts
+
+    @property
     def start_seconds(self) -> float:
         return statistics.median_low(self._starts) if self._starts else 0.0
 

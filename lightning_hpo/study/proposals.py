@@ -6,8 +6,8 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from lightning_hpo.assessors.ladder import Ladder
 from lightning_hpo.samplers import BayesSampler, HyperoptSampler
+from lightning_hpo.study.outlook import Outlook
 from lightning_hpo.trial import State, Trial
 
 
@@ -24,46 +24,49 @@ class Proposals:
 
     def draw(self) -> dict[str, Any] | None:
         try:
-            return copy.deepcopy(dict(self.sampler.sample()))
+            sample = copy.deepcopy(dict(self.sampler.sample()))
         except IndexError:
             self._exhausted = True
             return None
+        self.sampler.trials_drawn += 1
+        return sample
 
     def place(self, trial: Trial) -> None:
-        """The trial's configuration is not the one that the sampler drew."""
+        """The trial's configuration is new to the study, or has been revised."""
+        if isinstance(self.sampler, BayesSampler):
+            self.sampler.reserve(trial.parameters)
 
     def tell(self, trial: Trial) -> None:
         """The trial has ended or paused; most that pause never go on, so this cannot wait."""
         if trial.score is None or trial.state is State.FAILED or trial.id in self._told:
             return
         self._told.add(trial.id)
+        self.sampler.trials_told = self._told
         self.sampler.update(copy.deepcopy(trial.parameters), trial.score)
 
     def restore(self, trials: Sequence[Trial]) -> None:
         self.sampler.skip(len(trials))
+        self._told = set(self.sampler.trials_told)
         for trial in trials:
             if trial.state is not State.QUEUED:
                 self.tell(trial)
 
 
 class GuidedProposals(Proposals):
-    """Shows a BayesSampler the standing of every trial, however far it has trained."""
+    """Lets a BayesSampler learn from every trial, however far it has trained."""
 
     sampler: BayesSampler
 
-    def __init__(self, sampler: BayesSampler, ladder: Ladder) -> None:
+    def __init__(self, sampler: BayesSampler, outlook: Outlook) -> None:
         super().__init__(sampler)
-        self._ladder = ladder
+        self._outlook = outlook
 
     def draw(self) -> dict[str, Any]:
-        return self.sampler.propose(self._ladder.standings())
+        return self.sampler.propose(self._outlook.surrogate(), self._outlook.opening)
 
     def place(self, trial: Trial) -> None:
-        self.sampler.place(trial.id, trial.parameters)
+        super().place(trial)
+        self.sampler.drawn = max(self.sampler.drawn, trial.id + 1)  # the user's own counts too
 
     def tell(self, trial: Trial) -> None:
-        """The ladder knows already."""
-
-    def restore(self, trials: Sequence[Trial]) -> None:
-        for trial in trials:
-            self.place(trial)
+        """The outlook knows already."""

@@ -1,0 +1,236 @@
+"""Study's interface, one event at a time."""
+
+from __future__ import annotations
+
+import copy
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lightning_hpo import (
+    BayesSampler,
+    ConfigError,
+    GridSampler,
+    HalvingAssessor,
+    HyperoptSampler,
+    RandomSampler,
+    Study,
+)
+from lightning_hpo.assessors.rungs import Plan, place_rungs
+from lightning_hpo.trial import State
+
+LINE = {"x": {"type": "float", "low": 0, "high": 1}}
+DOZEN = {"x": {"type": "int", "low": 1, "high": 12}}
+HORIZON = 9
+
+
+def train(study, trial):
+    while trial.steps < HORIZON:
+        value = trial.parameters["x"] + 1 / (trial.steps + 1)
+        if study.report(trial.id, value, HORIZON) != "continue":
+            return
+    study.finish(trial.id)
+
+
+def run(study, stays=1000):
+    for _ in range(stays):
+        if (trial := study.ask()) is None:
+            break
+        train(study, trial)
+    return study
+
+
+class Counting(HyperoptSampler):
+    """A user's own sampler, with a space that only it can read."""
+
+    def __init__(self):
+        super().__init__("minimize", {"x": "1, 2, 3 and so on"})
+        self.count, self.heard = 0, []
+
+    def sample(self):
+        self.count += 1
+        return {"x": self.count}
+
+    def update(self, sampled_parameters, metric_score):
+        self.heard.append(sampled_parameters["x"])
+
+    def finished(self):
+        return self.count == 12
+
+
+events = st.tuples(
+    st.sampled_from(["ask"] * 3 + ["report"] * 8 + ["finish", "fail", "cut", "lose", "restore"]),
+    st.integers(0, 7),
+    st.sampled_from([0.0, 1.0, math.nan, -math.inf, 1e308, -1e308]) | st.floats(-5, 5),
+    st.booleans(),
+    st.sampled_from([0.0, 0.0, 0.01, 20.0]),
+)
+
+
+@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(events, min_size=30, max_size=120),
+    st.sampled_from([None, "halving", "medianstop"]),
+    st.lists(st.sampled_from([None, 1, 2, 9, 30]), min_size=1, max_size=2),
+    st.sampled_from([None, 4, 50]),
+)
+def test_any_order_of_events(script, assessor, horizons, budget):
+    def make():
+        return Study(DOZEN, assessor=assessor, budget=budget, first={"x": 5})
+
+    def play():
+        study, running, decisions = make(), [], []
+        for kind, pick, value, can_pause, overhead in script:
+            trial = running[pick % len(running)] if running else None
+            if kind == "ask" or trial is None:
+                if new := study.ask():
+                    assert all(new is not each for each in running)
+                    running.append(new)
+            elif kind == "report":
+                horizon = horizons[trial.id % len(horizons)]
+                decision = study.report(
+                    trial.id, value, horizon, can_pause=can_pause, seconds=1, overhead=overhead
+                )
+                decisions.append(decision)
+                assert decision != "pause" or (can_pause and study.pauses)
+                assert decision == "stop" or math.isfinite(value)
+                if decision == "continue" and trial.steps == horizon:
+                    study.finish(trial.id)
+            elif kind in ("finish", "fail"):
+                study.finish(trial.id, error="broken" if kind == "fail" else None)
+            elif kind == "cut":
+                study.requeue(trial.id, pick)
+            elif kind == "lose":
+                study.restart(trial.id, 0)
+            else:
+                for each in running:
+                    study.requeue(each.id, each.steps)
+                trials, study = copy.deepcopy(study.trials), make()
+                study.restore(trials)
+            running = [each for each in running if each.state is State.RUNNING]
+            check_consistent(study, running)
+        return decisions, [(trial.parameters, trial.state) for trial in study.trials]
+
+    assert play() == play()
+
+
+def check_consistent(study, running):
+    trials = study.trials
+    assert {t.id for t in trials if t.state is State.RUNNING} == {t.id for t in running}
+    assert len({trial.parameters["x"] for trial in trials}) == len(trials)
+    scores = [t.score for t in trials if t.score is not None and t.state is not State.FAILED]
+    assert (study.leader.score if study.leader else None) == min(scores, default=None)
+    assert all(trial.state is State.PAUSED for trial in study.resumable())
+
+
+@pytest.mark.parametrize("assessor", [None, "halving"])
+@pytest.mark.parametrize("reused", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: BayesSampler("minimize", DOZEN, 12),
+        lambda: RandomSampler("minimize", LINE, 12),
+        lambda: GridSampler("minimize", DOZEN),
+        Counting,
+    ],
+    ids=["bayes", "random", "grid", "own"],
+)
+def test_a_restored_study_runs_each_sample_once(make, reused, assessor):
+    sampler = make()
+    before = run(Study(sampler.parameters, sampler=sampler, assessor=assessor), stays=5)
+    sampler = sampler if reused else make()
+    after = Study(sampler.parameters, sampler=sampler, assessor=assessor)
+    after.restore(copy.deepcopy(before.trials))
+    assert after.spent == pytest.approx(before.spent)
+    assert after.leader == before.leader
+    values = [trial.parameters["x"] for trial in run(after).trials]
+    assert len(values) == len(set(values)) == 12
+    assert after.leader.state is State.COMPLETED
+    if isinstance(sampler, Counting):
+        assert sorted(sampler.heard) == list(range(1, 13))
+
+
+def test_a_trial_that_was_cut_off_goes_on_first():
+    study = run(Study(LINE), stays=3)
+    trial = study.ask()
+    train(study, trial)
+    study.requeue(trial.id, 0)
+    assert study.ask() is trial
+    assert (trial.values, trial.lost_steps) == ([], 1)
+
+
+def test_a_failed_leader_gives_way():
+    study = Study(LINE, "maximize")
+    first, second = study.ask(), study.ask()
+    study.report(first.id, 0.9, HORIZON)
+    study.report(second.id, 0.5, HORIZON)
+    study.finish(first.id, error="broken")
+    assert study.leader is second
+
+
+def test_a_revised_configuration_is_not_proposed_again():
+    study = Study(DOZEN)
+    trial = study.ask()
+    used = trial.parameters["x"] % 12 + 1
+    study.revise(trial.id, {"x": used})
+    assert [each.parameters["x"] for each in run(study).trials].count(used) == 1
+
+
+def test_a_configuration_outside_the_space_is_not_run():
+    study = Study(LINE, first={"x": 7})
+    assert study.ask().parameters["x"] <= 1
+    assert study.baseline is None
+
+
+def test_nothing_starts_once_the_time_is_up():
+    assert Study(LINE).ask(time_left=0) is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sampler": "bays"}, "Did you mean 'bayes'"),
+        ({"assessor": "halfing"}, "Did you mean 'halving'"),
+        ({"budget": 0.5}, "budget: must be at least 1"),
+        ({"num_samples": 0}, "num_samples: must be at least 1"),
+        ({"goal": "maximize", "sampler": RandomSampler("minimize", LINE)}, "disagree"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(ConfigError, match=message):
+        Study(LINE, **options)
+
+
+def test_bad_calls_are_refused():
+    study = run(Study(LINE), stays=1)
+    with pytest.raises(ValueError, match="no trial -1"):
+        study.report(-1, 0.5)
+    with pytest.raises(ValueError, match="horizon"):
+        study.report(0, 0.5, horizon=0)
+    with pytest.raises(ValueError, match="no trials yet"):
+        study.restore([])
+
+
+@pytest.mark.parametrize(
+    ("plan", "start_cost", "steps"),
+    [
+        (Plan(1), 0.25, [1]),
+        (Plan(50), 0.25, [1, 4, 14, 30, 50]),
+        (Plan(50, earliest=20), 0.25, [20, 30, 50]),
+        (Plan(50), 10, [50]),
+        (Plan(40, reports_per_epoch=4), 0.25, [1, 4, 12, 24, 40]),
+    ],
+)
+def test_rungs(plan, start_cost, steps):
+    assert [plan.step_at(fraction) for fraction in place_rungs(plan, start_cost)] == steps
+
+
+def test_halving_without_a_study_stops_the_runs_that_trail():
+    assessor, verdicts = HalvingAssessor("maximize"), []
+    for index, value in enumerate([0.5, 0.6, 0.4, 0.7, 0.3]):
+        assessor.trial_plan(index, HORIZON)
+        verdicts.append(bool(assessor.assess_trial(index, [value])))
+    assert verdicts == [True, True, False, True, False]
+    assert "ranks 5 of 5" in assessor.explain(4)
