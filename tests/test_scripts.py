@@ -91,6 +91,8 @@ def test_a_script_is_paused_and_resumed_exactly(command, rates, capsys):
     assert list(Path("lightning_logs").rglob("*")) == [Path("lightning_logs/version_0")]
     assert len(list(FOLDER.glob("trials/*/lightning_logs/*"))) == len(results)
     assert (FOLDER / "best.ckpt").exists()
+    own_checkpoints = [path.name for path in FOLDER.glob("trials/*/lightning_logs/**/*.ckpt")]
+    assert [name[:7] for name in own_checkpoints] == ["epoch=8"] * len(completed)
     Path("exported").unlink()
     run_printed_command(capsys.readouterr().out)
     best = min(completed, key=lambda result: result["metric_score"])
@@ -214,7 +216,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.usefixtures("pausing_at_steps_1_and_3")
-def test_best_yaml_runs_with_the_users_own_lightning_cli():
+def test_best_yaml_runs_with_the_users_own_lightning_cli(capsys):
     Path("train.py").write_text(CLI)
     Path("base.yaml").write_text("model: {width: 5}\ntrainer: {max_epochs: 5, accelerator: cpu}")
     command = "python train.py fit --config base.yaml"
@@ -223,6 +225,9 @@ def test_best_yaml_runs_with_the_users_own_lightning_cli():
     command = [sys.executable, "train.py", "fit", "--config", FOLDER / "best.yaml"]
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert float(output.split()[-1]) == best["curve"][-1]
+    Path("base.yaml").write_text(Path("base.yaml").read_text().replace("width: 5", "width: 6"))
+    assert main(["sweep", "sweep.yaml", "--gpus=-1", "--resume"]) == 1
+    assert "base.yaml.model.width: was 5, is now 6" in capsys.readouterr().err
 
 
 def test_a_sweep_file_can_point_at_a_config():

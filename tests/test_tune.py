@@ -53,6 +53,25 @@ def test_a_closure_over_a_local_class_is_paused_and_resumed():
     assert f"{results.best_score:.5g}" in repr(results)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_epochs": 3},
+        {"max_steps": 9},
+        {"max_epochs": 3, "check_val_every_n_epoch": 2},
+        {"max_epochs": 9, "callbacks": [pl.callbacks.EarlyStopping("val_loss", 100, patience=2)]},
+        {"max_epochs": 999, "max_time": {"milliseconds": 200}},
+    ],
+)
+def test_a_finished_trial_can_test_from_lightnings_default_checkpoint(options):
+    def train(parameters):
+        trainer = pl.Trainer(accelerator="cpu", **options)
+        trainer.fit(Regressor())
+        trainer.validate(ckpt_path="best")
+
+    assert here(train, budget=1)[0]["status"] == "completed"
+
+
 def test_a_lambda_that_returns_its_score():
     results = here(
         lambda p: (p["x"] - 0.3) ** 2, {"x": {"type": "float", "low": 0, "high": 1}}, budget=20

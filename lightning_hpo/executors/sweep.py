@@ -61,7 +61,7 @@ class Sweep:
             return
         require_same_sweep(self._folder, record.header, self._header)
         if record.header["source"] != self._header["source"]:
-            say("The model's or the data's source file has changed since the sweep last ran.")
+            say("The source code has changed since the sweep last ran.")
         if not any(trial.state is not State.FAILED and trial.values for trial in record.trials):
             for trial in record.trials:  # nothing worked, and the user may have fixed the cause
                 trial.state, trial.error = State.QUEUED, None

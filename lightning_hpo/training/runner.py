@@ -17,7 +17,7 @@ from lightning_hpo.errors import ConfigError
 from lightning_hpo.overrides import merged
 from lightning_hpo.training import cuda
 from lightning_hpo.training.build import Builder
-from lightning_hpo.training.check import check
+from lightning_hpo.training.check import check, describe_command
 from lightning_hpo.training.hosting import Host
 from lightning_hpo.training.isolation import restored_settings
 from lightning_hpo.training.messages import (
@@ -61,7 +61,7 @@ class Runner:
             return None
         if isinstance(request, Check):
             if "model" not in self._job.config:
-                return Checked({}, {}, "")
+                return describe_command(self._job.config.get("command", []))
             try:
                 return check(self._builder, self._job.config, request.probes)
             except ConfigError as error:

@@ -62,7 +62,9 @@ def main() -> None:
             lambda: runpy.run_module(target.name, run_name="__main__", alter_sys=True) and None
         )
     else:
-        host.run(lambda: runpy.run_path(target.name, run_name="__main__") and None)
+        host.run(
+            lambda: runpy.run_path(str(Path(target.name).absolute()), run_name="__main__") and None
+        )
 
 
 def main_in_a_fork() -> None:

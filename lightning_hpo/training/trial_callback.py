@@ -34,6 +34,8 @@ class TrialCallback(MetricWatcher):
         self._awaits_state = task.resume_step is not None
         self._best_step_at_save = self._best_step = task.best_step
         self._saved_at = time.monotonic()
+        self._held_back: list[Any] = []
+        self._may_be_last_report = False
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self._awaits_state:  # the user's own checkpoints may come from another trial
@@ -47,6 +49,24 @@ class TrialCallback(MetricWatcher):
             callbacks = trainer.callbacks  # type: ignore[attr-defined]
             self._can_pause &= not any(isinstance(each, _FINDERS) for each in callbacks)
             private.between_epochs(trainer, lambda: self._between_epochs(trainer))
+            self._held_back = list(filter(_keeps_only_the_latest, trainer.checkpoint_callbacks))
+            for each in self._held_back:
+                each.save_top_k = 0
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_validation_end(trainer, pl_module)
+        self._let_checkpoints_save_at_the_end(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_epoch_end(trainer, pl_module)
+        self._let_checkpoints_save_at_the_end(trainer)
+
+    def _let_checkpoints_save_at_the_end(self, trainer: Trainer) -> None:
+        """Lightning's default would leave a whole checkpoint behind for every trial cut short."""
+        is_ending = self._may_be_last_report or trainer.should_stop
+        if is_ending and self._reporter.decision is not Decision.STOP:
+            for each in self._held_back:
+                each.save_top_k = 1
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._reporter.start_training()
@@ -54,6 +74,7 @@ class TrialCallback(MetricWatcher):
     def _on_report(self, trainer: Trainer, progress: Progress) -> None:
         if self._reporter.decision is not Decision.CONTINUE:
             return
+        self._may_be_last_report = len(self.curve) >= (progress.horizon or 0)
         verdict = on_rank_zero(trainer, lambda: self._ask(trainer, progress))
         self._reporter.obey(verdict)
         if verdict.save_weights:
@@ -99,3 +120,10 @@ class TrialCallback(MetricWatcher):
         """After a crash, the best step is again the one at the last save."""
         if trainer.is_global_zero:
             self._files.remove("best", keep=[self._best_step, self._best_step_at_save])
+
+
+def _keeps_only_the_latest(callback: Any) -> bool:
+    if type(callback) not in in_each("callbacks.ModelCheckpoint"):
+        return False
+    keeps_one = callback.save_top_k == 1 and not callback.save_last
+    return keeps_one and callback.monitor is None and callback.every_n_epochs == 1
