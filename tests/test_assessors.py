@@ -295,12 +295,15 @@ class TestForecast:
         return assessor
 
     @pytest.mark.parametrize("steps", [10, 20, 50, 400])
-    @pytest.mark.parametrize("earlier", [1, 4, 9])
-    def test_a_short_loop_stops_hopeless_runs_and_keeps_slow_starters(self, earlier, steps):
-        for top, slowness in [(0.1, 0.1), (0.5, 0.1), (0.5, 0.5)]:
-            assert train(self.loop(earlier, steps), rise(top, slowness, steps))[0] <= 0.3 * steps
-        for top, slowness in [(0.92, 0.15), (0.93, 0.25), (1.1, 0.6)]:
-            assert train(self.loop(earlier, steps), rise(top, slowness, steps))[0] == steps
+    @pytest.mark.parametrize(("earlier", "patience"), [(1, 1), (3, 1), (5, 1), (9, 2)])
+    def test_a_short_loop_keeps_only_slow_starters_that_win(self, earlier, patience, steps):
+        def length(top, slowness):
+            return train(self.loop(earlier, steps, patience=patience), rise(top, slowness, steps))[
+                0
+            ]
+
+        assert max(length(0.1, 0.1), length(0.5, 0.1), length(0.5, 0.5)) <= 0.3 * steps
+        assert min(length(0.92, 0.15), length(0.93, 0.25), length(1.1, 0.6)) == steps
 
     def test_patience_outlasts_a_long_warm_up(self):
         warm_up = [0.1] * 6 + rise(0.95, 0.2, 14)

@@ -16,7 +16,7 @@ _CHECKS = 50  # in a long run: judging every report would make frequent validati
 _FIRST_FORECAST = 3  # the check at which the curve model first has enough points
 
 # These were set on recorded runs, and each has a broad optimum: docs/assessors.md.
-_FEW_RUNS = 9  # so few earlier runs prove little, so the next one gets the benefit of the doubt
+_FEW_RUNS = 5  # so few earlier runs prove little, so the next one gets the benefit of the doubt
 _STEADY = 0.7  # of its average speed: a run that keeps this has no bend yet for a curve to fit
 _OPENING = 0.15  # of a run, over the number of earlier ones, is never judged: it may be warm-up
 _CURVE_WEIGHT = 4  # of the comparison with the leader's curve, against that of the rank
