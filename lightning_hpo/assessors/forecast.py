@@ -15,7 +15,7 @@ from lightning_hpo.curves.families import Array
 _CHECKS = 50  # in a long run: judging every report would make frequent validation harsher
 _FIRST_FORECAST = 3  # the check at which the curve model first has enough points
 
-# These were set on recorded runs, and each has a broad optimum: docs/assessors.md.
+# These were set on recorded runs: docs/assessors.md.
 _FEW_RUNS = 5  # so few earlier runs prove little, so the next one gets the benefit of the doubt
 _STEADY = 0.7  # of its average speed: a run that keeps this has no bend yet for a curve to fit
 _OPENING = 0.15  # of a run, over the number of earlier ones, is never judged: it may be warm-up
@@ -129,7 +129,8 @@ class ForecastAssessor(TargetedAssessor):
         is_early = runs <= self._few_runs and ours.best < theirs.best
         if is_early and _on_course(bests, target, record - ours.spread):
             return None
-        if _promise(ours, theirs, record, runs) + self._few_runs / 2 / (runs + 1) >= 0:
+        benefit_of_the_doubt = self._few_runs / 2 / (runs + 1)
+        if _promise(ours, theirs, record, runs) + benefit_of_the_doubt >= 0:
             return None
         return (
             f"forecast {forecast} is unlikely to beat {sign * record:.4g} "
@@ -169,7 +170,7 @@ def _speed(bests: Array) -> float:
 
 
 def _promise(run: _Standing, leader: _Standing, record: float, runs: int) -> float:
-    """The evidence that a run may yet beat the record, in log-odds. Below 0 it should stop."""
+    """The evidence that a run may yet beat the record. Below 0 it should stop."""
     lead = run.best - leader.best
     # Where it would end against the record, over how much can still change.
     outlook = _ratio(
