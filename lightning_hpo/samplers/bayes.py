@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -13,12 +14,13 @@ from lightning_hpo.goal import loss_sign
 from lightning_hpo.samplers.base import HyperoptSampler
 from lightning_hpo.samplers.gaussian_process import Array
 from lightning_hpo.samplers.surrogate import Results, Surrogate
-from lightning_hpo.space import Category, read_space
+from lightning_hpo.space import read_space
 
 _OPENING = 5  # full runs spread over the space before the model is asked
 _CANDIDATES = 192  # drawn anywhere, and as many again near the best
 _FAVOURITES = 5
-_OPTIMISM, _OPTIMISM_DECAY = 1.5, 0.3  # standard deviations at 30 samples; it falls by this power
+_MOST_OPTIMISM, _SAMPLES_AT_MOST_OPTIMISM = 2.4, 12  # in standard deviations; then it falls
+_DESIGNS = 200  # random Latin hypercubes to pick the opening from
 # The deviation is greatest at the bounds, where a trial teaches least about the rest.
 _EDGE_WIDTH, _EDGE_PENALTY = 0.05, 0.1
 
@@ -41,8 +43,6 @@ class BayesSampler(HyperoptSampler):
         self.num_samples = None if num_samples is None else integer(num_samples, "num_samples", 1)
         self.seed = None if seed is None else integer(seed, "seed", least=0)
         self.drawn = 0
-        dimensions = self.space.dimensions.values()
-        self._unordered = np.array([isinstance(each, Category) for each in dimensions])
         self._losses: dict[bytes, float | None] = {}  # by point; None until `update`
         self._surrogate = Surrogate(self.space)
 
@@ -107,19 +107,18 @@ class BayesSampler(HyperoptSampler):
         """Random points. The first of them continues a Latin hypercube of this size."""
         points = generator.random((_CANDIDATES, len(self.space)))
         cube, row = divmod(self.drawn, size)
-        strata = np.tile(np.arange(size)[:, None], len(self.space))
-        shuffler = np.random.default_rng([self.seed or 0, 0, cube])
-        point = (shuffler.permuted(strata, axis=0)[row] + points[0]) / size
+        strata = _latin_hypercube(size, len(self.space), self.seed or 0, cube)
+        point = (strata[row] + points[0]) / size
         inner = _EDGE_WIDTH + (1 - 2 * _EDGE_WIDTH) * point
-        points[0] = np.where(self._unordered, point, inner)
+        points[0] = np.where(self.space.unordered, point, inner)
         return points
 
     def _promising(self, surrogate: Surrogate, generator: np.random.Generator) -> Array:
         """Candidate points, the most promising first."""
         candidates = self.space.snap(self._candidates(surrogate.favourites(_FAVOURITES), generator))
         mean, deviation = surrogate.predict_new(candidates)
-        at_edge = (np.abs(candidates - 0.5) > 0.5 - _EDGE_WIDTH) & ~self._unordered
-        optimism = _OPTIMISM * (30 / max(self.drawn, 12)) ** _OPTIMISM_DECAY
+        at_edge = (np.abs(candidates - 0.5) > 0.5 - _EDGE_WIDTH) & ~self.space.unordered
+        optimism = _MOST_OPTIMISM / math.sqrt(max(self.drawn / _SAMPLES_AT_MOST_OPTIMISM, 1))
         bound = mean - optimism * deviation + _EDGE_PENALTY * at_edge.sum(axis=1)
         return candidates[np.argsort(bound, kind="stable")]
 
@@ -128,6 +127,16 @@ class BayesSampler(HyperoptSampler):
         reach = generator.uniform(0.03, 0.25, (_CANDIDATES, 1))
         near = best[generator.integers(len(best), size=_CANDIDATES)]
         near = near + reach * generator.normal(size=shape)
-        redrawn = self._unordered & (generator.random(shape) < reach)
+        redrawn = self.space.unordered & (generator.random(shape) < reach)
         near = np.where(redrawn, generator.random(shape), near.clip(0, 1))
         return np.vstack([near, generator.random(shape)])
+
+
+@functools.lru_cache(4)
+def _latin_hypercube(size: int, dims: int, seed: int, serial: int) -> Array:
+    """The strata of `size` points, in the design whose points keep furthest from each other."""
+    strata = np.tile(np.arange(size, dtype=float)[:, None], (_DESIGNS, 1, dims))
+    designs = np.random.default_rng([seed, 0, serial]).permuted(strata, axis=1)
+    first, second = np.triu_indices(size, 1)
+    squared = ((designs[:, first] - designs[:, second]) ** 2).sum(axis=2)
+    return np.asarray(designs[(1 / squared**2).sum(axis=1).argmin()])

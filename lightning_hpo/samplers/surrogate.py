@@ -11,11 +11,10 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from lightning_hpo.samplers.gaussian_process import Array, Kernel, Posterior, Prior
-from lightning_hpo.space import Category, Space
+from lightning_hpo.space import Space
 
 USUAL_SLOPE = 0.75  # of a rung's scores on those of the rung before
 _MOST_MODELLED = 96  # at each rung, since the cost is cubic in the points
@@ -78,8 +77,7 @@ class Surrogate:
 
     def __init__(self, space: Space) -> None:
         self.points: list[Array] = []
-        unordered = [isinstance(each, Category) for each in space.dimensions.values()]
-        self._usual = self._tuned = Kernel.usual(np.array(unordered, dtype=bool))
+        self._usual = self._tuned = Kernel.usual(space.unordered)
         self._tuned_on = 0
         self._stages: list[Stage] = []
 
@@ -151,12 +149,15 @@ class Surrogate:
             runs = stage.modelled()
             targets = stage.scores(runs)
             runs += stage.results.pending[-_MOST_MODELLED:]
-            fit = self._fit_later if level else self._fit_first
             with _one_thread():
-                stage.link = fit(level, runs, targets)
+                stage.link = (
+                    self._fit_later(level, runs, targets)
+                    if level
+                    else self._fit_first(runs, targets)
+                )
         return stage.link
 
-    def _fit_first(self, level: int, runs: list[int], targets: Array) -> Link:
+    def _fit_first(self, runs: list[int], targets: Array) -> Link:
         points = self._points_of(runs)
         return Link(Posterior(self._kernel(), Prior(), points, np.zeros(len(runs)), targets))
 
@@ -166,6 +167,7 @@ class Surrogate:
         # Padded as if by four more runs, because the first few promoted are close together.
         spread = math.sqrt((((earlier[:known] - centre) ** 2).sum() + 2) / (known + 4))
         doubt = 1 - self._stages[level].results.trust
+        # The less the order is trusted, the more of the outcome is left to the configuration.
         prior = Prior(
             variance=0.45 + 0.5 * doubt,
             offset_variance=0.3,
@@ -187,7 +189,7 @@ class Surrogate:
             self._tuned_on = count
         return self._tuned
 
-    def _points_of(self, runs: Sequence[int]) -> NDArray[np.float64]:
+    def _points_of(self, runs: Sequence[int]) -> Array:
         return np.array([self.points[run] for run in runs])
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_hpo.space.dimensions import Dimension, Integer
+from lightning_hpo.space.dimensions import Category, Dimension, Integer
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,11 @@ class Space:
         """How many configurations there are; None if they cannot be counted."""
         sizes = [dimension.size or 0 for dimension in self.dimensions.values()]
         return math.prod(sizes) or None
+
+    @property
+    def unordered(self) -> NDArray[np.bool_]:
+        """The dimensions in which two values are only the same or different."""
+        return np.array([isinstance(each, Category) for each in self.dimensions.values()], bool)
 
     def decode(self, point: Iterable[float]) -> dict[str, Any]:
         """The configuration at a point of the unit cube."""
