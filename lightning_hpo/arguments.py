@@ -33,7 +33,11 @@ def python_target(command: Sequence[str]) -> PythonTarget | None:
 def command_for(
     config: Mapping[str, Any], parameters: Mapping[str, Any], folder: Path
 ) -> list[str]:
-    words = [word.replace(TRIAL_FOLDER, str(folder)) for word in config["command"]]
+    words = []
+    for word in config["command"]:
+        name, equals, value = (filled := word.replace(TRIAL_FOLDER, str(folder))).partition("=")
+        is_override = filled != word and equals and "-" not in (word[0], config["argument"][0])
+        words.append(f"{name}={_hydra_text(value)}" if is_override else filled)
     for name, value in parameters.items():
         words += words_for(config["argument"], name, value)
     return words

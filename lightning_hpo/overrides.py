@@ -28,6 +28,24 @@ def merged(config: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str
     return dict(result)
 
 
+def expanded(node: Any, has_options: bool = True) -> Any:
+    """The config with its dotted keys, which LightningCLI allows, written out as sections.
+
+    The keys of a plain dict that is passed as an argument stay as they are.
+    """
+    if isinstance(node, list):
+        return [expanded(child, False) for child in node]
+    if not isinstance(node, dict):
+        return node
+    children = {
+        key: expanded(child, key in ("trainer", "init_args")) for key, child in node.items()
+    }
+    if not has_options and "class_path" not in node:
+        return children
+    dotted = {key: children.pop(key) for key in node if "." in str(key)}
+    return merged(children, dotted)
+
+
 def locate(config: Mapping[str, Any], name: str) -> list[Any]:
     """The keys that lead to `name`, with the `init_args` that it may leave out."""
     path: list[Any] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,8 +13,10 @@ from lightning_hpo.config.sweep_file import SweepFile
 from lightning_hpo.errors import SweepError
 from lightning_hpo.executors.devices import Gpus
 from lightning_hpo.executors.progress import say
+from lightning_hpo.executors.settings import plain
 from lightning_hpo.reporting.summary import summarize
 from lightning_hpo.samplers import HyperoptSampler
+from lightning_hpo.space import Category, read_space
 from lightning_hpo.storage.results import BEST_WEIGHTS
 
 if TYPE_CHECKING:
@@ -89,7 +92,12 @@ def tune(
     The arguments mean what they do in a sweep file and on the command line. `hyperopt` takes the
     section's other keys, such as `time_limit`, `num_samples`, `warm_start` and `executor`.
     """
-    hyperopt.update(parameters=parameters, metric=metric, goal=goal, budget=budget)
+    with_objects = _object_finder(parameters)
+    if callable(own := train):
+        train = functools.wraps(own)(lambda values: own(with_objects(values)))
+    hyperopt.update(
+        parameters=plain(parameters, ("parameters",)), metric=metric, goal=goal, budget=budget
+    )
     hyperopt.update(sampler=sampler, assessor=assessor)
     data = {"function": train, "follow_fit": follow_fit, "hyperopt": hyperopt}
     sweep = SweepFile.read(data, Path(), num_workers)
@@ -102,8 +110,20 @@ def tune(
         random_seed=random_seed,
         resume=resume,
     )
+    trials = [trial | {"parameters": with_objects(trial["parameters"])} for trial in trials]
     results = Results(trials, metric, getattr(sweep.executor, "folder", Path(output_directory)))
     if not results or results[0]["metric_score"] is None:
         raise SweepError(repr(results))
     say(f"\n{results!r}")
     return results
+
+
+def _object_finder(parameters: Mapping[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """A sweep holds classes as their names and tuples as lists; this gives the originals back."""
+    originals = {
+        (name, repr(plain(value, ("parameters", name)))): value
+        for name, dimension in read_space(parameters).dimensions.items()
+        if isinstance(dimension, Category)
+        for value in dimension.values
+    }
+    return lambda values: {k: originals.get((k, repr(v)), v) for k, v in values.items()}

@@ -37,7 +37,13 @@ def own_import_path(monkeypatch):
 
 
 @pytest.fixture
-def pausing_at_steps_1_and_3(monkeypatch):
+def one_thread(monkeypatch):
+    """Sums depend on the number of threads, and the tests' own process has one."""
+    monkeypatch.setattr(Packer, "threads", 1)
+
+
+@pytest.fixture
+def pausing_at_steps_1_and_3(monkeypatch, one_thread):
     """Whatever the search and the clock say, so that every trial is paused and resumed."""
     judge = Coordinator._judge
 
@@ -48,4 +54,3 @@ def pausing_at_steps_1_and_3(monkeypatch):
         return verdict
 
     monkeypatch.setattr(Coordinator, "_judge", pausing)
-    monkeypatch.setattr(Packer, "threads", 1)  # as in the tests' own process

@@ -6,6 +6,8 @@ import random
 import signal
 import sys
 import time
+from collections.abc import Callable
+from fractions import Fraction
 from pathlib import Path
 
 import lightning.pytorch as unified
@@ -15,6 +17,7 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader, TensorDataset
+from torchmetrics import MeanMetric
 
 
 def rows(count, seed=0):
@@ -51,14 +54,12 @@ class _Regressor:
 
     def training_step(self, batch):
         inputs, targets = batch
+        time.sleep(self.epoch_seconds / 4)
         self.batches_seen += 1
         noise = (random.random() + np.random.rand()) / (10 + self.batches_seen)
         loss = nn.functional.mse_loss(self.layers(inputs + noise), targets)
         self.log("train_loss", loss, on_step=False, on_epoch=True)
         return loss
-
-    def on_train_epoch_start(self):
-        time.sleep(self.epoch_seconds)
 
     def validation_step(self, batch):
         inputs, targets = batch
@@ -274,3 +275,22 @@ class Hog(Regressor):
 
     def on_validation_epoch_end(self):
         self.log("on_gpu", float(self.device.type == "cuda"))
+
+
+class SelfStarter(Regressor):
+    """Has start hooks that change it, and hyper-parameters that are not plain data."""
+
+    def __init__(self, schedule: Callable = lambda step: step, options: dict = {"a": 1, "b": 2}):  # noqa: B006
+        super().__init__()
+        self.hparams["fraction"] = Fraction(1, 3)
+        self.options, self.mean = options, MeanMetric()
+
+    def on_fit_start(self):
+        nn.init.ones_(self.layers[0].weight)
+
+    def on_train_start(self):
+        self.trainer.optimizers[0].param_groups[0]["lr"] /= 2
+
+    def on_validation_epoch_end(self):
+        self.mean.update(torch.ones(1, device=self.device))
+        self.log_dict({name: float(value) for name, value in self.options.items()})

@@ -69,7 +69,10 @@ def test_small_trials_come_to_share_a_gpu():
 def test_paused_trials_resume_in_warm_workers(devices, request):
     if devices > torch.cuda.device_count():
         pytest.skip("needs two GPUs")
-    config, rate = config_for(epochs=5, trainer={"devices": devices}), categories(lr=[0.05])
+    config, rate = (
+        config_for("SelfStarter", 5, {"devices": devices}),
+        categories(**{"options.a": [1]}),
+    )
     execute = {"gpus": list(range(devices))}
     (unbroken,) = run_grid(config, rate, execute=execute | {"experiment_name": "unbroken"})
     request.getfixturevalue("pausing_at_steps_1_and_3")

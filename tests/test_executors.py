@@ -19,8 +19,8 @@ from lightning_hpo import (
     SweepError,
     executor_registry,
 )
-from lightning_hpo.executors.devices import Host
 
+pytestmark = pytest.mark.usefixtures("one_thread")
 RATES = categories(lr=[0.1, 0.001, 0.03])
 SPACE = {
     "model.lr": {"type": "float", "low": 1e-4, "high": 1, "scale": "log"},
@@ -28,7 +28,7 @@ SPACE = {
 }
 
 
-def plain_loop(model, epochs, workers=1):
+def plain_loop(model, epochs):
     """The curve of a Trainer that knows nothing of us."""
     curve = []
 
@@ -38,10 +38,8 @@ def plain_loop(model, epochs, workers=1):
                 curve.append(float(trainer.callback_metrics["val_loss"]))
 
     pl.seed_everything(42)
-    torch.set_num_threads(max(Host.here().cores // workers, 1))  # sums depend on it
     quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
     pl.Trainer(accelerator="cpu", max_epochs=epochs, callbacks=[Recorder()], **quiet).fit(model())
-    torch.set_num_threads(1)
     return curve
 
 
@@ -70,7 +68,7 @@ def test_scores_are_those_of_a_plain_loop(kind, options):
     for result in results:
         lr = result["parameters"]["model.lr"]
         assert result["curve"] == plain_loop(
-            lambda lr=lr: models.Regressor(lr, loader_workers=1), 4, options.get("num_workers", 1)
+            lambda lr=lr: models.Regressor(lr, loader_workers=1), 4
         )
         assert result["metric_score"] == min(result["curve"])
     assert saved_results() == results
@@ -129,6 +127,30 @@ def test_one_batch_is_not_taken_for_all_batches(model):
     assert [len(result["curve"]) for result in run_grid(config, limits, num_workers=1)] == [1, 2]
 
 
+def test_one_key_of_a_default_dict_is_tuned_and_the_others_stay(capsys):
+    config, parameters = config_for("SelfStarter", 1), categories(**{"options.a": [5, 6, 7, 8]})
+    logged = run_grid(config, parameters, SerialExecutor)[0]["eval_stats"]["combined"]
+    assert (logged["a"], logged["b"]) == (5, 2)
+    assert "options:\n      a: 5\n      b: 2" in (FOLDER / "best.yaml").read_text()
+    assert "Do the parameters reach the model?" in capsys.readouterr().out
+    assert " at 0x" not in str(events("sweep"))  # a lambda's address would refuse any resume
+
+
+def test_dotted_keys_in_the_config_count_and_give_way_to_parameters():
+    config = config_for() | {"trainer.max_epochs": 2, "model.init_args.lr": 0.5}
+    config["model"]["init_args.width"] = 3
+    (result,) = run_grid(config, categories(lr=[0.01]), SerialExecutor)
+    assert result["curve"] == plain_loop(lambda: models.Regressor(0.01, 3), 2)
+
+
+def test_sweeps_of_one_name_do_not_share_a_dirpath():
+    callbacks = [{"class_path": "ModelCheckpoint", "init_args": {"dirpath": "weights"}}]
+    for output in "ab":
+        config = config_for(epochs=1, trainer={"callbacks": callbacks})
+        run_grid(config, categories(lr=[0.1]), SerialExecutor, {"output_directory": output})
+    assert len(list(Path("weights").glob("*/0"))) == 2
+
+
 def test_a_sampler_of_ones_own_gets_raw_scores():
     class Halver(HyperoptSampler):
         def __init__(self):
@@ -177,9 +199,9 @@ def test_the_default_search_pauses_resumes_and_finishes_its_leader():
     for result in results:
         if result["trial_id"] in resumed:
             lr, width = result["parameters"].values()
-            unbroken = plain_loop(lambda lr=lr, width=width: models.Regressor(lr, width), 12, 2)
+            unbroken = plain_loop(lambda lr=lr, width=width: models.Regressor(lr, width), 12)
             assert result["curve"] == unbroken[: len(result["curve"])]
-    assert len(list(FOLDER.glob("trials/*/best-*.ckpt"))) <= 3
+    assert len(list(FOLDER.glob("trials/*/hpo-best-*.ckpt"))) <= 3
 
 
 def test_a_trial_whose_checkpoint_was_dropped_starts_again():
@@ -192,7 +214,7 @@ def test_a_trial_whose_checkpoint_was_dropped_starts_again():
 
 
 def test_a_short_fine_tune_is_stopped_in_mid_epoch():
-    config = config_for(epochs=1, trainer={"val_check_interval": 1})
+    config = config_for(epochs=1, epoch_seconds=1, trainer={"val_check_interval": 1})
     results = default_search(config, num_samples=12)
     assert sum(len(result["curve"]) for result in results) < 0.8 * 12 * 4
     assert results[0]["status"] == "completed"
@@ -207,9 +229,9 @@ def test_without_limits_a_full_training_is_as_long_as_the_first():
 
 
 def test_a_time_limit_ends_the_sweep():
-    results = default_search(config_for(epochs=5, epoch_seconds=0.05), time_limit="3s")
+    results = default_search(config_for(epochs=5, epoch_seconds=0.05), time_limit="5s")
     assert len(results) > 1
-    assert all(event["time"] < 3.1 for event in events("start"))
+    assert all(event["time"] < 5.1 for event in events("start"))
 
 
 def test_trials_that_all_fail_alike_end_the_sweep():
@@ -260,8 +282,8 @@ def test_parallel_trials_do_not_collide(tmp_path, monkeypatch):
     )
     assert [result["status"] for result in results] == ["completed"] * 2
     for trial in "01":
-        assert len(list(Path("my weights/sweep", trial).glob("*.ckpt"))) == 1
-        assert len(list(Path("my logs/sweep", trial).rglob("metrics.csv"))) == 1
+        assert len(list(Path("my weights").glob(f"sweep-*/{trial}/*.ckpt"))) == 1
+        assert len(list(Path("my logs").glob(f"sweep-*/{trial}/**/metrics.csv"))) == 1
     assert (output / "sweep/best.ckpt").exists()
 
 

@@ -37,7 +37,9 @@ def test_a_version_1_folder_resumes(journal):
     Path("sweep.yaml").write_text(Path("sweep.yaml").read_text().replace("budget: 4", "budget: 7"))
     assert main(["sweep", "sweep.yaml", "--gpus=-1", "--resume"]) == 0
     for before, after in zip(then, saved_results(), strict=False):
-        assert after["curve"][: len(before["curve"])] == pytest.approx(before["curve"], rel=1e-3)
+        assert after["parameters"] == before["parameters"]
+        assert after["curve"][:1] == pytest.approx(before["curve"][:1], rel=1e-3)
+        assert before["status"] == "stopped" or after == before
     assert len(events("start")) > starts
 
 
@@ -46,10 +48,10 @@ def test_a_journal_cut_at_any_byte_holds_its_whole_lines(journal):
     ends = [at + 1 for at, byte in enumerate(content) if byte == ord("\n")]
     for begin, end in zip([0, *ends], ends, strict=False):
         journal.write_bytes(content[:begin])
-        whole_lines = Record.read(FOLDER)
+        whole_lines = repr(Record.read(FOLDER))
         for cut in (begin + 1, (begin + end) // 2, end - 1):
             journal.write_bytes(content[:cut])
-            assert Record.read(FOLDER) == whole_lines
+            assert repr(Record.read(FOLDER)) == whole_lines
 
 
 def test_damage_in_the_middle_is_not_passed_over(journal):

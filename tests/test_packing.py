@@ -91,6 +91,15 @@ def test_every_worker_gets_a_slot(workers, expected):
     assert len(list(iter(packer.take, None))) == workers
 
 
+@pytest.mark.parametrize(
+    ("cores", "workers", "expected"),
+    [(2, None, (2, 1)), (32, None, (8, 4)), (8, 3, (3, 2)), (2, 4, (4, 1))],
+)
+def test_cores_are_shared_out(cores, workers, expected):
+    packer = Packer([], Host(cores, 64_000), num_workers=workers)
+    assert (*counts(packer), packer.threads) == expected
+
+
 def test_too_little_memory_is_an_error():
     with pytest.raises(ConfigError, match="no GPU has room"):
         packer_for(1000)
@@ -175,7 +184,7 @@ def run_described(needs, *free_mb, **options):
     pool = Pool(workers, packer_for(*free_mb, **options), None, 1)
     retention = Retention(Path(), study, None)
     coordinator = Coordinator(
-        study, pool, Path(), retention, lambda *_, **__: 0, lambda: None, None
+        study, pool, Path(), "id", retention, lambda *_, **__: 0, lambda: None, None
     )
     assert coordinator.run(lambda: None)
     return {trial.parameters["model.need"]: trial.state for trial in study.trials}, workers

@@ -29,12 +29,13 @@ def train(config, name, pause_at=(), metric="val_loss"):
     job = Job({"seed_everything": 1, **config}, (metric,), None, (), b"")
     while True:
         step = files.resume_step(at_most=len(curve))
-        task = Train(0, {}, Path(name), files.directory, step, 0, True, 1, None)
+        task = Train(0, {}, Path(name), name, files.directory, step, 0, True, 1, None)
         torch.manual_seed(len(curve))
         ended = Runner(job, Seat(), tell).serve(task)
         assert ended.error is None, ended.error
         if ended.outcome is not Outcome.PAUSED:
-            return curve, torch.load(files.checkpoint("best", len(curve)))["state_dict"], pauses
+            last = torch.load(files.checkpoint("best", len(curve)), weights_only=False)
+            return curve, last["state_dict"], pauses
         pauses.append(len(curve))
 
 
@@ -67,6 +68,8 @@ CASES = {
     "the loader's generator": {"own_generator": True},
     "loader workers": {"loader_workers": 1},
     "persistent workers": {"loader_workers": 1, "persistent": True},
+    "hooks that set things up": {"model": "SelfStarter"},
+    "float64": {"trainer": {"precision": "64-true"}},
     "bfloat16": {"trainer": {"precision": "bf16-mixed"}},
     "weight averaging": {"trainer": {"callbacks": [callback("WeightAveraging")]}},
     "accumulation schedule": {

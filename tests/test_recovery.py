@@ -50,13 +50,13 @@ def test_a_killed_trial_goes_on_from_its_last_checkpoint():
     config = config_for(epochs=30, epoch_seconds=0.2, loader_workers=1, persistent=True)
     write_sweep(config, sampler="grid", parameters=categories(lr=[0.1]))
     sweep = start("--resume", "--workers=1")
-    wait_until(lambda: list(FOLDER.glob("trials/0/resume-*.ckpt")))
+    wait_until(lambda: list(FOLDER.glob("trials/0/hpo-resume-*.ckpt")))
     family = descendants(sweep)
     assert len(family) >= 3  # the fork server, a worker and its loader's
     sweep.kill()
     finish(sweep, -signal.SIGKILL)
     wait_until(lambda: all_gone(family), seconds=10)
-    (FOLDER / "trials/0/resume-29.ckpt.partial").write_bytes(b"half")
+    (FOLDER / "trials/0/hpo-resume-29.ckpt.partial").write_bytes(b"half")
     with next(FOLDER.glob("journal/*.jsonl")).open("a") as journal:
         journal.write('{"event":"rep')
     finish(start("--resume", "--workers=1"))
@@ -175,7 +175,7 @@ def test_a_spoilt_checkpoint_only_makes_its_trial_start_again():
     config, rate = config_for("Troublemaker", trouble="interrupted_once"), categories(lr=[0.1])
     with pytest.raises(KeyboardInterrupt, match="resume=True"):
         run_grid(config, rate, SerialExecutor)
-    (checkpoint,) = FOLDER.glob("trials/0/resume-*.ckpt")
+    (checkpoint,) = FOLDER.glob("trials/0/hpo-resume-*.ckpt")
     checkpoint.write_bytes(checkpoint.read_bytes()[:500])
     resumed = run_grid(config, rate, SerialExecutor, {"resume": True})
     assert curves(resumed) == curves(run_grid(config_for(), rate, SerialExecutor))
@@ -183,7 +183,7 @@ def test_a_spoilt_checkpoint_only_makes_its_trial_start_again():
 
 def test_files_that_others_put_in_the_folder_stay():
     sweep_here(budget=3)
-    notes = [folder / "best-notes.ckpt" for folder in FOLDER.glob("trials/*")]
+    notes = [folder / "best-1.ckpt" for folder in FOLDER.glob("trials/*")]
     for path in notes:
         path.write_text("mine")
     sweep_here(budget=6)

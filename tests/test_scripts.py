@@ -126,9 +126,45 @@ def test_scripts_that_do_unusual_things(capsys):
         assert cause in result["error"]
 
 
+def test_the_users_own_modules_are_imported_anew_for_each_trial():
+    for folder in ("project", "scripts"):
+        Path(folder).mkdir()
+    Path("project/options.py").write_text(
+        "import sys\nx = float(sys.argv[-1].partition('=')[2] or 0)"
+    )
+    Path("scripts/run.py").write_text(
+        "import multiprocessing, lightning_hpo\nfrom project.options import x\n"
+        "multiprocessing.set_start_method('spawn')\n"
+        "lightning_hpo.report(x)\nlightning_hpo.report(hash('text') % 1000)"
+    )
+    results = sweep("python scripts/run.py", parameters=options(x=[1, 2]), sampler="grid")
+    fixed = subprocess.check_output(
+        ["env", "PYTHONHASHSEED=0", sys.executable, "-c", "print(hash('text'))"]
+    )
+    assert [result["curve"] for result in results] == [[x, int(fixed) % 1000] for x in (1, 2)]
+
+
+def test_a_script_that_ships_with_lightning():
+    Path("train.py").write_text(
+        "from lightning.pytorch.cli import LightningCLI\n"
+        "from lightning.pytorch.demos.boring_classes import BoringDataModule, DemoModel\n"
+        "class Logged(DemoModel):\n"
+        "    def training_step(self, *batch):\n"
+        "        self.log('loss', loss := super().training_step(*batch), on_epoch=True)\n"
+        "        return loss\n"
+        "LightningCLI(Logged, BoringDataModule)"
+    )
+    parameters = options(**{"model.learning_rate": [0.001, 0.1]})
+    results = sweep(
+        "train.py fit --trainer.max_epochs 2", parameters=parameters, metric="loss", sampler="grid"
+    )
+    assert [len(result["curve"]) for result in results] == [2, 2]
+    assert results[1]["metric_score"] < results[0]["metric_score"]
+
+
 def test_an_argument_that_the_script_does_not_take(capsys):
-    sweep("python train.py", 1, parameters={"rate": SPACE["lr"]})
-    assert "unrecognized arguments: --rate=" in capsys.readouterr().err
+    sweep("python train.py", 1, parameters={"wa": SPACE["lr"]})  # not short for --way
+    assert "unrecognized arguments: --wa=" in capsys.readouterr().err
     assert len(events("start")) < 8
 
 
@@ -185,7 +221,8 @@ main()
 def test_values_reach_the_script_intact(script, top, capsys):
     Path("train.py").write_text(ECHO + script)
     Path("base.yaml").write_text(yaml.safe_dump(dict.fromkeys(VALUES)))
-    sweep("python train.py", 0, top, parameters=options(**{k: [v] for k, v in VALUES.items()}))
+    command = "python train.py" + " 'hydra.run.dir={trial_dir}/é (1)'" * bool(top)
+    sweep(command, 0, top, parameters=options(**{k: [v] for k, v in VALUES.items()}))
     assert json.loads(Path("values.json").read_text()) == VALUES
     Path("values.json").unlink()
     run_printed_command(capsys.readouterr().out)
@@ -232,8 +269,9 @@ def test_best_yaml_runs_with_the_users_own_lightning_cli(capsys):
 
 def test_a_sweep_file_can_point_at_a_config():
     Path("configs").mkdir()
+    Path("configs/trainer.yaml").write_text("{max_epochs: 50, logger: false}")
     Path("configs/base.yaml").write_text(
-        "seed_everything: true\nckpt_path: null\ntrainer: {max_epochs: 50, logger: false}\n"
+        "seed_everything: true\nckpt_path: null\ntrainer: trainer.yaml\n"
         "model: {class_path: models.Regressor, init_args: {width: 3}}"
     )
     config = {"config": "base.yaml", "trainer": {"max_epochs": 2}}

@@ -13,6 +13,7 @@ from sweeps import EXAMPLES, events, saved_results
 
 from lightning_hpo import ConfigError, GridSampler, SweepError, report, tune
 
+pytestmark = pytest.mark.usefixtures("one_thread")
 SPACE = {"lr": {"type": "float", "low": 1e-4, "high": 1, "scale": "log"}}
 RATES = {"lr": {"type": "category", "values": [0.1, 0.01]}}
 FOLDER = Path("results/hyperopt")
@@ -70,6 +71,62 @@ def test_a_finished_trial_can_test_from_lightnings_default_checkpoint(options):
         trainer.validate(ckpt_path="best")
 
     assert here(train, budget=1)[0]["status"] == "completed"
+
+
+def test_a_trial_saves_and_finds_its_own_checkpoints_and_leaves_the_users_alone():
+    def train(parameters):
+        keeping = pl.callbacks.ModelCheckpoint("weights", "best", monitor="val_loss")
+        trainer = pl.Trainer(max_epochs=1, accelerator="cpu", callbacks=[keeping])
+        trainer.fit(Regressor(parameters["lr"]), ckpt_path="last")
+        trainer.save_checkpoint("final.ckpt")
+        trainer.validate(ckpt_path="weights/best.ckpt")
+        assert Regressor.load_from_checkpoint("final.ckpt").lr == parameters["lr"]
+
+    Path("final.ckpt").write_text("mine")
+    assert [trial["status"] for trial in here(train, sampler="grid")] == ["completed"] * 2
+    assert Path("final.ckpt").read_text() == "mine"
+
+
+def test_resuming_every_trial_from_an_old_run_is_refused():
+    with pytest.raises(SweepError, match=r"told to resume from old\.ckpt"):
+        here(lambda _: pl.Trainer(max_epochs=1).fit(Regressor(), ckpt_path="old.ckpt"))
+
+
+def test_categories_arrive_as_they_were_given_and_settings_are_put_back():
+    def train(parameters):
+        assert torch.backends.cuda.matmul.fp32_precision != "tf32"
+        assert not torch.backends.cudnn.benchmark
+        torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.benchmark = "tf32", True
+        return parameters["activation"]()(torch.tensor(-1.0)) * hash(parameters["shape"]) ** 0
+
+    values = {"activation": [torch.nn.ReLU, torch.nn.Tanh], "shape": [(1, 2)]}
+    results = here(train, {k: {"type": "category", "values": v} for k, v in values.items()})
+    assert [trial["status"] for trial in results] == ["completed"] * 2
+    assert results.best_parameters == {"activation": torch.nn.Tanh, "shape": (1, 2)}
+
+
+MAIN_CLASSES = """
+import dataclasses, lightning_hpo, models, pytorch_lightning as pl
+
+@dataclasses.dataclass
+class Options:
+    lr: float
+
+class Model(models.Regressor):
+    def __init__(self, options):
+        super().__init__(options.lr)
+
+def train(parameters):
+    pl.Trainer(max_epochs=1).fit(Model(Options(**parameters)))
+
+results = lightning_hpo.tune(train, {"lr": {"type": "category", "values": [0.25]}}, gpus=-1)
+print(Model.load_from_checkpoint(results.best_checkpoint, weights_only=False).hparams.options)
+"""
+
+
+def test_a_checkpoint_can_hold_the_callers_own_classes(importable_tests):
+    output = subprocess.check_output([sys.executable, "-c", MAIN_CLASSES], text=True)
+    assert output.endswith("Options(lr=0.25)\n")
 
 
 def test_a_lambda_that_returns_its_score():

@@ -58,13 +58,22 @@ def _found(name: str, home: Path) -> str:
     return str(home / name) if is_only_at_home else name
 
 
-def _with_included(config: dict[str, Any], home: Path) -> dict[str, Any]:
-    """`config` names one file or several, each of which overrides the ones before."""
+def _with_included(config: dict[str, Any], home: Path, depth: int = 0) -> dict[str, Any]:
+    """`config` names one file or several, each overriding those before. A section may too."""
     names = config.pop("config", None) or []
+    if names and depth > 1:
+        raise ConfigError("files include each other more than two deep.")
     included: dict[str, Any] = {}
     for name in names if isinstance(names, list) else [names]:
         with under("config"):
-            included = combined(included, mapping(load(Path(_found(str(name), home))).data))
+            path = Path(_found(str(name), home))
+            included = combined(
+                included, _with_included(mapping(load(path).data), path.parent, depth + 1)
+            )
+    for section in config.keys() & ("model", "data", "trainer", "optimizer", "lr_scheduler"):
+        if str(config[section]).endswith((".yaml", ".yml")):
+            with under(section):
+                config[section] = load(Path(_found(config[section], home))).data
     result: dict[str, Any] = combined(included, config)
     return result
 

@@ -47,6 +47,7 @@ class Coordinator:
         study: Study,
         pool: Pool,
         folder: Path,
+        sweep_id: str,
         retention: Retention,
         record: Callable[..., None],
         time_left: Callable[[], float | None],
@@ -54,6 +55,7 @@ class Coordinator:
     ) -> None:
         self._study, self._pool, self._folder, self._retention = study, pool, folder, retention
         self._record, self._time_left, self._trial_timeout = record, time_left, trial_timeout
+        self._sweep_id = sweep_id
         self._runs: dict[int, _Run] = {}
         self._waiting: list[Trial] = []  # the study has handed these out, but they cannot start yet
         self._claims_mb: dict[int, float] = {}
@@ -139,6 +141,7 @@ class Coordinator:
             trial_id=trial.id,
             parameters=parameters,
             sweep_directory=self._folder,
+            sweep_id=self._sweep_id,
             directory=files.directory,
             resume_step=step,
             best_step=trial.best_step,

@@ -37,6 +37,8 @@ def _python(module: str, function: str, **streams: Any) -> subprocess.Popen[byte
     environment |= dict.fromkeys(_THREAD_VARIABLES, "1")
     environment["PYTHONPATH"] = os.pathsep.join(path for path in sys.path if path)
     environment["PYTHONIOENCODING"] = "utf-8:backslashreplace"
+    # The order of a set must survive a resume: classes and vocabularies are often numbered by it.
+    environment.setdefault("PYTHONHASHSEED", "0")
     # Threads that spin for long while they wait make a busy machine several times slower.
     environment.setdefault("GOMP_SPINCOUNT", "10000")
     code = f"import lightning_hpo.training.{module} as _entry; _entry.{function}()"

@@ -136,7 +136,7 @@ class CoordinatedExecutor(HyperoptExecutor):
             )
             header = {
                 "name": experiment_name,
-                "config": base,
+                "config": pool.job.config,
                 "hyperopt": self._describe(study, parameters, limits),
                 "ranks": ranks,
                 "defaults": checked.defaults,

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
+from typing import Any
+
 from lightning_hpo.executors.packing import Packer, Slot
 from lightning_hpo.executors.workers import Workers
+from lightning_hpo.overrides import merged
 from lightning_hpo.training.messages import Job, WarmUp
 
 
 class Pool:
     def __init__(self, workers: Workers, packer: Packer, job: Job, ranks: int) -> None:
         self.workers, self.packer = workers, packer
-        self._job, self._ranks = job, ranks
+        self.job, self._ranks = job, ranks
         self._slots: dict[int, Slot] = {}
 
     def warm_up(self) -> int:
@@ -21,6 +25,11 @@ class Pool:
             self.packer.free(slot)
         return workers[0]
 
+    def complete_config(self, values: dict[str, Any]) -> None:
+        self.job = dataclasses.replace(self.job, config=merged(self.job.config, values))
+        for worker in list(self._slots):
+            self.retire(worker)
+
     def worker_in(self, slot: Slot) -> int:
         crowding = self.packer.in_the_way(slot.device)
         for worker, each in list(self._slots.items()):
@@ -29,7 +38,7 @@ class Pool:
         for worker, each in self._slots.items():
             if each is slot:
                 return worker
-        worker = self.workers.open(self._job, tuple(g.index for g in slot.device.gpus), self._ranks)
+        worker = self.workers.open(self.job, tuple(g.index for g in slot.device.gpus), self._ranks)
         self.workers.send(worker, WarmUp())
         self._slots[worker] = slot
         return worker

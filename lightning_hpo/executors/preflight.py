@@ -59,6 +59,9 @@ def find_gpus(workers: Workers, job: Job, indices: tuple[int, ...] | None) -> Fo
 def check(pool: Pool, values: dict[str, list[Any]]) -> Checked:
     for _ in range(_CHECK_TRIES):
         answer = _call(pool.workers, pool.warm_up(), Check(values), pool.retire)
+        if isinstance(answer, Checked) and answer.missing:
+            pool.complete_config(answer.missing)
+            return check(pool, values)
         if isinstance(answer, Checked):
             return answer
         if isinstance(answer, ConfigError):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import importlib.util
+import io
 import os
 import shlex
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -17,6 +19,7 @@ from lightning_hpo.arguments import DEFAULT_TEMPLATE, python_target
 from lightning_hpo.checks import integer, known_keys, mapping, suggest
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.executors.settings import plain
+from lightning_hpo.overrides import expanded
 
 _SHELL_WORDS = ("|", "||", "&&", ";", "&", ">", ">>", "<", "2>&1")
 
@@ -34,7 +37,7 @@ def trial_config(config: Mapping[str, Any], seed: int | None) -> dict[str, Any]:
 
 
 def _model(given: dict[str, Any]) -> dict[str, Any]:
-    result: dict[str, Any] = plain(given)
+    result: dict[str, Any] = expanded(plain(given))
     if not result.get("model"):
         problem = "is missing. Name a LightningModule as {class_path: ...}, or give a `command`."
         raise ConfigError(problem, ("model",))
@@ -111,15 +114,30 @@ def _follows_fit(given: dict[str, Any]) -> bool:
 
 
 def pickled_code(function: Any, plain_data: Any) -> bytes:
-    """What workers cannot import: the function, or the classes named as `__main__.Name`."""
+    """What workers cannot import: the function, and the names of `__main__` that are in use."""
     main = vars(sys.modules["__main__"])
     named = {text.split(".")[1] for text in _texts(plain_data) if text.startswith("__main__.")}
+    met: dict[str, Any] = {}  # filled as the rest is pickled, and so pickled last
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, thing: Any) -> Any:
+            if isinstance(thing, ModuleType) and sys.modules.get(thing.__name__) is thing:
+                if type(thing) is not ModuleType:  # such as torch.backends.cudnn
+                    return importlib.import_module, (thing.__name__,)
+            elif (
+                isinstance(thing, (type, FunctionType))
+                and main.get(name := thing.__name__) is thing
+            ):
+                met[name] = thing
+            return super().reducer_override(thing)
+
     try:
-        return bytes(cloudpickle.dumps(function or {n: main[n] for n in named if n in main}))
+        Pickler(file := io.BytesIO()).dump((function, [main.get(name) for name in named], met))
     except Exception as error:
         raise ConfigError(
             f"The code cannot be sent to the workers: {error}. Create that object inside it."
         ) from error
+    return file.getvalue()
 
 
 def _texts(data: Any) -> Iterator[str]:

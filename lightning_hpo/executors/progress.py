@@ -17,6 +17,7 @@ from lightning_hpo.trial import State
 
 _QUIET_SECONDS_ON_A_TERMINAL = 5.0
 _QUIET_SECONDS_IN_A_LOG = 60.0
+_CURVES_TO_COMPARE = 4
 
 
 def say(text: str) -> None:
@@ -57,12 +58,15 @@ class Progress:
     def __init__(self, study: Study, metric: str) -> None:
         self._study, self._metric = study, metric
         self._epochs: dict[int, float] = {}
+        self._has_compared_curves = False
         self._spoke_at = time.monotonic()
         on_terminal = sys.stdout is not None and sys.stdout.isatty()
         self._quiet = _QUIET_SECONDS_ON_A_TERMINAL if on_terminal else _QUIET_SECONDS_IN_A_LOG
 
     def on_event(self, event: dict[str, Any]) -> None:
         kind = event["event"]
+        if kind in ("pause", "end") and not self._has_compared_curves:
+            self._compare_first_curves(event["time"])
         if kind == "report":
             self._epochs[event["trial"]] = event["epoch"]
         elif kind == "notice":
@@ -89,6 +93,14 @@ class Progress:
             if best.score is not None and best.state is not State.FAILED:
                 parts.append(f"best {self._metric} {best.score:.4g} (trial {best.id})")
         self._say(seconds, "; ".join(filter(None, parts)))
+
+    def _compare_first_curves(self, seconds: float) -> None:
+        curves = [trial.values for trial in self._study.trials if trial.values]
+        self._has_compared_curves = len(curves) >= _CURVES_TO_COMPARE
+        steps = zip(*curves, strict=False)
+        if self._has_compared_curves and all(len(set(values)) == 1 for values in steps):
+            text = f"The first {len(curves)} trials report the very same values."
+            self._say(seconds, f"{text} Do the parameters reach the model?")
 
     def _describe_end(self, trial_id: int) -> str:
         trial = self._study.trials[trial_id]

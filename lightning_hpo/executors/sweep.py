@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import signal
 import threading
 import time
@@ -36,6 +37,7 @@ class Sweep:
     ) -> None:
         self._study, self._pool, self._folder, self._header = study, pool, folder, header
         self._began = began
+        self._id = f"{folder.name}-{secrets.token_hex(3)}"
         self._signal: int | None = None
         self._has_answered_signal = False
 
@@ -60,6 +62,7 @@ class Sweep:
         if record.header is None:
             return
         require_same_sweep(self._folder, record.header, self._header)
+        self._id = record.header["id"]
         if record.header["source"] != self._header["source"]:
             say("The source code has changed since the sweep last ran.")
         if not any(trial.state is not State.FAILED and trial.values for trial in record.trials):
@@ -101,10 +104,17 @@ class Sweep:
             self._signal = number
             coordinator.wind_down(_SECONDS_TO_SAVE)
 
-        record("sweep", version=VERSION, **self._header)
+        record("sweep", version=VERSION, id=self._id, **self._header)
         retention = Retention(self._folder, self._study, disk_limit_mb)
         coordinator = Coordinator(
-            self._study, self._pool, self._folder, retention, record, self._time_left, trial_timeout
+            self._study,
+            self._pool,
+            self._folder,
+            self._id,
+            retention,
+            record,
+            self._time_left,
+            trial_timeout,
         )
         with _catching_signals(on_signal):
             is_over = coordinator.run(on_tick)

@@ -5,6 +5,7 @@ A file appears only once it is whole, so the names alone say where a trial can r
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Collection
@@ -16,7 +17,7 @@ from lightning_hpo.storage.files import PARTIAL_SUFFIX
 
 # "resume" holds a whole training state, and "best" the weights at a trial's best step.
 Kind = Literal["resume", "best"]
-_NAME = re.compile(rf"(resume|best)-(\d+)\.ckpt({re.escape(PARTIAL_SUFFIX)})?")
+_NAME = re.compile(rf"hpo-(resume|best)-(\d+)\.ckpt({re.escape(PARTIAL_SUFFIX)})?")
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,12 @@ class TrialFiles:
         return self.directory / "command.txt"
 
     def write_command(self, words: list[str], seed: int) -> None:
-        """A bare `seed_everything()`, as in LightningCLI, takes its seed from this variable."""
-        self.command.write_text(f"PL_GLOBAL_SEED={seed} {shlex.join(words)}\n", encoding="utf-8")
+        """A bare `seed_everything()`, as in LightningCLI, takes its seed from PL_GLOBAL_SEED."""
+        seeds = f"PYTHONHASHSEED={os.environ['PYTHONHASHSEED']} PL_GLOBAL_SEED={seed}"
+        self.command.write_text(f"{seeds} {shlex.join(words)}\n", encoding="utf-8")
 
     def checkpoint(self, kind: Kind, step: int) -> Path:
-        return self.directory / f"{kind}-{step}.ckpt"
+        return self.directory / f"hpo-{kind}-{step}.ckpt"
 
     def resume_step(self, at_most: int) -> int | None:
         steps = [step for _, step, whole in self._list("resume") if whole and step <= at_most]
@@ -55,5 +57,7 @@ class TrialFiles:
                 path.unlink(missing_ok=True)
 
     def _list(self, kind: Kind) -> list[tuple[Path, int, bool]]:
-        matches = ((path, _NAME.fullmatch(path.name)) for path in self.directory.glob(f"{kind}-*"))
+        matches = (
+            (path, _NAME.fullmatch(path.name)) for path in self.directory.glob(f"hpo-{kind}-*")
+        )
         return [(path, int(match[2]), not match[3]) for path, match in matches if match]

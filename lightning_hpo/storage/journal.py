@@ -100,6 +100,7 @@ class Record:
     # For each trial, all that was logged at each step that improved its score.
     metrics: list[dict[int, dict[str, float]]] = field(default_factory=list)
     baseline: int | None = None  # the trial of the user's own configuration
+    gpus_per_trial: int = 0
     seconds: float = 0.0
 
     @classmethod
@@ -127,6 +128,7 @@ class Record:
         if kind == "start":
             trial.rewind(event["step"])
             trial.starts += 1
+            self.gpus_per_trial = len(event.get("gpus", ()))
             self.baseline = trial.id if event["baseline"] else self.baseline
             trial.state, trial.reason, trial.error = State.QUEUED, None, None
         elif kind == "report":

@@ -40,7 +40,10 @@ def write_results(folder: Path) -> list[dict[str, Any]]:
     with replacing(folder / STATISTICS) as file:
         file.write(text.encode())
     if results and results[0]["metric_score"] is not None:
-        _write_best(folder, trials[0], record.header["config"])
+        config = record.header["config"]
+        if record.gpus_per_trial and config.get("trainer", {}).get("devices") in (None, "auto"):
+            config = merged(config, {"trainer.devices": record.gpus_per_trial})  # not all there are
+        _write_best(folder, trials[0], config)
     else:
         for name in (BEST_CONFIG, BEST_WEIGHTS):
             (folder / name).unlink(missing_ok=True)

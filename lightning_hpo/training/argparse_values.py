@@ -50,6 +50,8 @@ def _respell(parser: argparse.ArgumentParser, word: str, item: tuple[str, Any] |
     options = parser._option_string_actions
     flag = next((f for f in (f"--{name}", f"--{name.replace('_', '-')}") if f in options), None)
     if flag is None:
+        if any(option.startswith(f"--{name}") for option in options):
+            parser.allow_abbrev = False  # or `lr` would quietly tune --lr_decay
         return [word]
     action = options[flag]
     if isinstance(value, bool) and isinstance(action, argparse.BooleanOptionalAction):

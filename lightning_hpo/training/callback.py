@@ -21,6 +21,9 @@ from lightning_hpo.training.spawn import ReturnAddress
 from lightning_hpo.training.watcher import MetricWatcher, on_rank_zero
 from lightning_hpo.trial import State
 
+# In a loop over a few values, no later run makes up for a winner that was stopped.
+_PATIENCE = 3
+
 
 class AssessorCallback(MetricWatcher):
     """Stops a run when its assessor judges it hopeless, or when its metric is not finite.
@@ -30,7 +33,7 @@ class AssessorCallback(MetricWatcher):
     `reason` says why, and `curve` holds the reported values.
 
     Args:
-        assessor: By default a new `ForecastAssessor`.
+        assessor: By default a new `ForecastAssessor(patience=3)`.
         monitor: The name under which the model logs the metric.
         mode: "min" or "max". By default the assessor's `optimize_mode`, or else "max".
         history: A folder in which runs in other processes, now or later, share their curves.
@@ -50,7 +53,7 @@ class AssessorCallback(MetricWatcher):
                 ("assessor",),
             )
         super().__init__([monitor])
-        self.assessor = ForecastAssessor() if assessor is None else assessor
+        self.assessor = ForecastAssessor(patience=_PATIENCE) if assessor is None else assessor
         goal = agreed_goal({"mode": mode, "the assessor": stated_mode(self.assessor)})
         goal = goal or default_goal("maximize", monitor, "Pass mode='min' to AssessorCallback.")
         self.assessor.optimize_mode = goal

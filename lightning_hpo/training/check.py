@@ -9,7 +9,7 @@ import pkgutil
 import re
 import traceback
 from argparse import ArgumentError
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -31,17 +31,22 @@ _NEED_THEIR_DEVICE = ("devices", "strategy", "precision", "deterministic", "benc
 
 def check(builder: Builder, config: dict[str, Any], probes: Mapping[str, list[Any]]) -> Checked:
     """Parse the config with each of the probe values in it."""
+    full = None
+    with suppress(ConfigError):  # the config may leave a required value to the sweep
+        text = builder.parser(config).dump(_parse(builder, config), skip_none=False)
+        full = yaml.safe_load(
+            re.sub(r"\s+at\s+0x[0-9a-f]+", "", text)
+        )  # addresses differ each time
+    if missing := _missing_parents(config, full or {}, probes):
+        return Checked({}, {}, "", missing)
     for index in range(max(map(len, probes.values()), default=0)):
         sample = {name: values[index % len(values)] for name, values in probes.items()}
         try:
             _parse(builder, merged(config, sample))
         except ConfigError as error:
             raise _blame(error, config, sample) from None
-    try:
-        parsed = _parse(builder, config)
-    except ConfigError:  # the config leaves a required value to the sweep
+    if full is None:
         return Checked({}, {}, "")
-    full = yaml.safe_load(builder.parser(config).dump(parsed, skip_none=False))
     own = {}
     for name in probes:
         with suppress(LookupError, ConfigError):
@@ -49,6 +54,15 @@ def check(builder: Builder, config: dict[str, Any], probes: Mapping[str, list[An
             own[name] = _as_written(value_at(config, name), own[name], probes[name])
     defaults = {section: full.get(section) for section in ("model", "data")}
     return Checked(own, defaults, _source_digest(defaults))
+
+
+def _missing_parents(config: Any, full: Any, names: Iterable[str]) -> dict[str, Any]:
+    missing = {}
+    for parts in (tuple(name.split(".")) for name in names):
+        for parent in (parts[:length] for length in range(2, len(parts))):
+            if parent[-1] not in CLASS_KEYS and _has(full, parent) and not _has(config, parent):
+                missing[".".join(parent)] = value_at(full, ".".join(parent))
+    return {name: value for name, value in missing.items() if isinstance(value, dict)}
 
 
 def _as_written(written: Any, parsed: Any, options: list[Any]) -> Any:

@@ -14,8 +14,10 @@ from pytorch_lightning import Trainer
 from lightning_hpo import current
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.training import outputs, private
-from lightning_hpo.training.namespaces import in_each
+from lightning_hpo.training.namespaces import INSTALLED, in_each
 from lightning_hpo.training.session import Session
+
+_STAGES = ("fit", "validate", "test", "predict")
 
 
 class Unwind(SystemExit):
@@ -31,13 +33,28 @@ class Host:
     @contextmanager
     def following(self) -> Iterator[None]:
         """A callback alone would not do: `fit` picks its checkpoint before any hook runs."""
+        task = self.session.task
+
+        def saving_apart(save: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda trainer, filepath, *rest, **options: save(
+                trainer, outputs.own_file(filepath, task), *rest, **options
+            )
+
+        def finding_moved(load: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda kind, path, *rest, **options: load(
+                kind, outputs.as_written(path, task), *rest, **options
+            )
+
+        patches: list[Any] = [
+            (*place, finding_moved) for place in private.checkpoint_loaders(INSTALLED)
+        ]
+        for kind in in_each("Trainer"):
+            patches += [(kind, name, self._wrapped) for name in _STAGES]
+            patches.append((kind, "save_checkpoint", saving_apart))
         with ExitStack() as undo:
-            for kind in in_each("Trainer"):
-                for name in ("fit", "validate", "test", "predict"):
-                    undo.callback(setattr, kind, name, original := getattr(kind, name))
-                    setattr(kind, name, self._wrapped(original))
-            undo.callback(setattr, current, "host", None)
-            current.host = self
+            for owner, name, wrap in [*patches, (current, "host", lambda _: self)]:
+                undo.callback(setattr, owner, name, original := getattr(owner, name))
+                setattr(owner, name, wrap(original))
             yield
 
     def report(self, value: float, horizon: int | None, weights: Any) -> None:
@@ -48,19 +65,30 @@ class Host:
         def wrapper(trainer: Trainer, *arguments: Any, **options: Any) -> Any:
             self._leave_if_cut_short()  # the code may have caught our Unwind
             self._step(lambda: self.session.make_room_for(trainer))
-            is_followed = method.__name__ == "fit" and self.session.job.config["follow_fit"]
-            if not is_followed or private.is_only_tuning(trainer):
-                return method(trainer, *arguments, **options)
             call = inspect.signature(method).bind(trainer, *arguments, **options)
-            return self._step(lambda: self._fit(trainer, method, call))
+            is_followed = method.__name__ == "fit" and self.session.job.config["follow_fit"]
+            if is_followed and not private.is_only_tuning(trainer):
+                return self._step(lambda: self._fit(trainer, method, call))
+            if path := call.arguments.get("ckpt_path"):
+                call.arguments["ckpt_path"] = outputs.as_written(path, self.session.task)
+            return method(*call.args, **call.kwargs)
 
         return wrapper
 
     def _fit(self, trainer: Trainer, fit: Callable[..., Any], call: inspect.BoundArguments) -> None:
         def fit_from(path: Path | None) -> None:
-            call.arguments.update({"ckpt_path": path} if path else {})
+            call.arguments["ckpt_path"] = path
             fit(*call.args, **call.kwargs)
 
+        given = call.arguments.get("ckpt_path")
+        if given not in (None, "last", "best", "hpc") and not outputs.is_own(
+            given, self.session.task
+        ):
+            raise ConfigError(
+                f"`fit` is told to resume from {given}, so every trial would go on with that run's "
+                "weights and learning rate. Leave `ckpt_path` out; the sweep resumes its own "
+                "trials. To start from those weights, use `load_from_checkpoint`."
+            )
         if private.spawns_copies(trainer):
             raise ConfigError("A sweep cannot follow a spawned Trainer. Use strategy='ddp'.")
         outputs.save_cli_config(trainer, self.session.task)

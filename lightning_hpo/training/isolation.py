@@ -4,18 +4,34 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import torch
 
+_UNKNOWN = object()
+
 
 def _attribute(owner: object, name: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
-    return partial(getattr, owner, name), partial(setattr, owner, name)
+    *path, leaf = name.split(".")
+    return (
+        partial(attrgetter(name), owner),
+        lambda value: setattr(reduce(getattr, path, owner), leaf, value),
+    )
+
+
+def _read(get: Callable[[], Any]) -> Any:
+    """torch has an old and a new way to set precisions, and after one, refuses the other."""
+    try:
+        return get()
+    except (AttributeError, RuntimeError):
+        return _UNKNOWN
 
 
 def _determinism() -> tuple[bool, bool]:
@@ -41,8 +57,17 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     _attribute(torch.backends.cudnn, "benchmark"),
     _attribute(torch.backends.cudnn, "deterministic"),
     _attribute(torch.backends.cudnn, "allow_tf32"),
+    *(
+        _attribute(torch.backends, f"{owner}fp32_precision")
+        for owner in ("", "cuda.matmul.", "cudnn.", "cudnn.conv.", "cudnn.rnn.", "mkldnn.matmul.")
+    ),
     (lambda: dict(os.environ), _set_environment),
     (Path.cwd, os.chdir),
+    # A WandbLogger joins any run that is still open.
+    (
+        lambda: getattr(sys.modules.get("wandb"), "run", None),
+        lambda _: sys.modules["wandb"].finish(),
+    ),
 ]
 
 
@@ -53,10 +78,10 @@ def restored_settings() -> Iterator[None]:
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             settings.append((partial(signal.getsignal, number), partial(signal.signal, number)))
-    before = [get() for get, _ in settings]
+    before = [_read(get) for get, _ in settings]
     try:
         yield
     finally:
         for (get, restore), value in zip(settings, before, strict=True):
-            if get() != value:
+            if value is not _UNKNOWN and _read(get) != value:
                 restore(value)

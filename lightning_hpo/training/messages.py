@@ -72,6 +72,8 @@ class Checked:
     own_parameters: dict[str, Any]  # as the config or the classes' defaults have them
     defaults: dict[str, Any]  # the model and data sections, with defaults filled in
     source_digest: str
+    # Default dicts of which a parameter sets one key. The config needs them, and a new check.
+    missing: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,7 @@ class Train:
     trial_id: int
     parameters: dict[str, Any]
     sweep_directory: Path
+    sweep_id: str  # a name that no other sweep has, anywhere
     directory: Path
     resume_step: int | None
     best_step: int

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import csv
 import itertools
+import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +20,37 @@ from lightning_hpo.training.namespaces import in_each
 _VERSIONED_LOGGERS = in_each("loggers.CSVLogger") + in_each("loggers.TensorBoardLogger")
 
 
+def own_folder(folder: Any, task: Train) -> str:
+    """The working directory becomes the trial's folder, and any other gets a subfolder."""
+    text = str(folder).rstrip("/")  # it may be a URL
+    if Path(text).resolve() == Path.cwd():
+        return str(task.directory)
+    return text if is_own(text, task) else f"{text}/{task.sweep_id}/{task.trial_id}"
+
+
+def is_own(path: Any, task: Train) -> bool:
+    in_subfolder = f"/{task.sweep_id}/{task.trial_id}/" in f"{path}/".replace(os.sep, "/")
+    return in_subfolder or Path(path).resolve().is_relative_to(task.directory.resolve())
+
+
+def own_file(path: Any, task: Train) -> str:
+    folder, name = os.path.split(path)
+    return f"{own_folder(folder, task)}/{name}"
+
+
+def as_written(path: Any, task: Train) -> Any:
+    """Where the trial really wrote a checkpoint that its code looks for under its usual name."""
+    if not isinstance(path, (str, os.PathLike)):
+        return path
+    parents = Path(path).absolute().parents
+    moved = (
+        Path(own_folder(each, task), Path(path).absolute().relative_to(each)) for each in parents
+    )
+    return next((str(each) for each in moved if each.is_file()), path)
+
+
 def separate_folders(trainer: Trainer, task: Train) -> None:
-    """What would go to the working directory goes to the trial's; other folders get a subfolder."""
-    own_part = f"/{task.sweep_directory.name}/{task.trial_id}"
-
-    def moved(folder: Any) -> str:
-        text = str(folder).rstrip("/")  # it may be a URL
-        if Path(text).resolve() == Path.cwd():
-            return str(task.directory)
-        if Path(text).resolve().is_relative_to(task.directory.resolve()):
-            return text
-        return text if f"{own_part}/" in f"{text}/" else text + own_part
-
+    moved = partial(own_folder, task=task)
     private.move_folders(trainer, moved)
     for callback in trainer.checkpoint_callbacks:
         if getattr(callback, "dirpath", None):

@@ -132,6 +132,11 @@ def move_folders(trainer: Any, moved: Callable[[Any], str]) -> None:
                     state["_experiment"] = None
 
 
+def checkpoint_loaders(namespaces: list[Any]) -> list[tuple[Any, str]]:
+    """The function behind each namespace's `load_from_checkpoint`, as its owner and name."""
+    return [(namespace.core.module, "_load_from_checkpoint") for namespace in namespaces]
+
+
 def is_only_tuning(trainer: Trainer) -> bool:
     """Whether this `fit` is the one through which Lightning's Tuner runs a finder."""
     return any(getattr(each, "_early_exit", False) for each in trainer.callbacks)  # type: ignore[attr-defined]

@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -28,6 +29,7 @@ from lightning_hpo.training.messages import (
     FindGpus,
     FoundGpus,
     Job,
+    Outcome,
     Request,
     Seat,
     Train,
@@ -53,33 +55,44 @@ class Runner:
         sys.path[:0] = [path for path in job.import_paths if path not in sys.path]
 
     def serve(self, request: Request) -> FoundGpus | Checked | ConfigError | Ended | None:
-        if isinstance(request, FindGpus):
-            return cuda.find_gpus(request.indices)
         if isinstance(request, WarmUp):
             with suppress(Exception, SystemExit):
                 self._warm_up()
             return None
-        if isinstance(request, Check):
-            if "model" not in self._job.config:
-                return describe_command(self._job.config.get("command", []))
-            try:
-                return check(self._builder, self._job.config, request.probes)
-            except ConfigError as error:
-                return error
+        if not isinstance(request, Train):
+            return self._answer(request)
         self._tell(Began())
         ended = self._train(request) if self._script is None else self._script.train(request)
-        if self.meter is not None:
+        if self.meter is not None and not ended.worn_out:
             gc.collect()  # the model and its Trainer refer to each other
             self.meter.release()
         return ended
 
+    def _answer(self, request: FindGpus | Check) -> FoundGpus | Checked | ConfigError | Ended:
+        try:
+            if isinstance(request, FindGpus):
+                return cuda.find_gpus(request.indices)
+            if "model" in self._job.config:
+                return check(self._builder, self._job.config, request.probes)
+            return describe_command(self._job.config.get("command", []))
+        except ConfigError as error:
+            return error
+        except Exception:
+            return Ended(Outcome.FAILED, traceback.format_exc())
+
     def _warm_up(self) -> None:
         if self._script is not None:
             return self._script.warm_up()
-        code = pickle.loads(self._job.pickled_code)
+        self._load_function()
         if "model" in self._job.config:
-            vars(sys.modules["__main__"]).update(code)
             self._builder.parse(self._job.config)
+
+    def _load_function(self) -> Any:
+        """Its classes go into `__main__`, where checkpoints and configs name them."""
+        function, _, names = pickle.loads(self._job.pickled_code)
+        if self._seat.visible_devices is not None:  # or else this is the user's own process
+            vars(sys.modules["__main__"]).update(names)
+        return function
 
     def _train(self, task: Train) -> Ended:
         began = time.monotonic() - (self._last_save_seconds if task.resume_step else 0.0)
@@ -96,7 +109,7 @@ class Runner:
 
     def _call_function(self, session: Session) -> None:
         # Anew for each trial, so that none sees what another did to the function's closure.
-        function = pickle.loads(self._job.pickled_code)
+        function = self._load_function()
         with restored_settings():
             session.set_limits()
             seed_everything(self._job.config["seed_everything"], verbose=False)

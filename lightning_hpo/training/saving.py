@@ -16,6 +16,7 @@ from lightning_hpo.training import outputs, private, snapshot
 
 _OURS = "lightning_hpo"
 _ONLY_FOR_TRAINING = ("optimizer_states", "lr_schedulers", "callbacks")
+_HYPER_PARAMETERS = ("hyper_parameters", "hparams_type")
 # Plain data that ends up in checkpoints unnoticed, such as a learning rate from `np.cos`.
 _PLAIN_DATA: list[Any] = [
     argparse.Namespace,
@@ -35,8 +36,15 @@ def save_weights(trainer: Trainer, path: Path) -> None:
 
 
 def save_for_resuming(trainer: Trainer, path: Path) -> None:
-    checkpoint = private.dump_checkpoint(trainer)
-    checkpoint[_OURS] = {"ranks": snapshot.capture(trainer), "logs": outputs.flush_logs(trainer)}
+    # Hyper-parameters may be objects that do not load as weights, and the trial has them anyway.
+    whole = private.dump_checkpoint(trainer)
+    checkpoint = {k: v for k, v in whole.items() if not k.endswith(_HYPER_PARAMETERS)}
+    checkpoint[_OURS] = {
+        "ranks": snapshot.capture(trainer),
+        "logs": outputs.flush_logs(trainer),
+        # These share their storage with the checkpoint's own, unless a hook has swapped those.
+        "weights": trainer.lightning_module.state_dict(),
+    }
     _write(trainer, checkpoint, path)
 
 
@@ -67,4 +75,16 @@ def resume_from(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
 
     trainer.strategy.load_checkpoint = load_once  # type: ignore[method-assign]
     outputs.reopen_logs(trainer, ours["logs"])
-    private.after_train_start(trainer, lambda: snapshot.restore(trainer, ours["ranks"]))
+
+    def undo_start_hooks() -> None:
+        """They have run a second time, and may have initialised weights or scaled a rate."""
+        trainer.lightning_module.load_state_dict(ours["weights"], strict=False)
+        trainer.strategy.load_optimizer_state_dict(checkpoint)
+        schedules = zip(trainer.lr_scheduler_configs, checkpoint["lr_schedulers"], strict=False)
+        for each, state in schedules:
+            each.scheduler.load_state_dict(state)
+        snapshot.restore(trainer, ours["ranks"])
+        for held in (checkpoint, ours):
+            held.clear()
+
+    private.after_train_start(trainer, undo_start_hooks)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import multiprocessing
 import os
 import runpy
 import sys
@@ -69,6 +70,7 @@ def main() -> None:
 
 def main_in_a_fork() -> None:
     atexit._clear()
+    multiprocessing.set_start_method(None, force=True)  # the script may choose its own
     try:
         main()
     finally:

@@ -134,7 +134,6 @@ def _explain(ended: Ended | None, code: int | None, files: TrialFiles) -> Ended:
             "The command ended without a whole Trainer.fit or a lightning_hpo.report. "
             "Its Python must have lightning_hpo installed."
         )
-    output = "".join(f"\n  {line}" for line in lines)
-    return Ended(
-        Outcome.FAILED, f"{problem} Its output ends:{output}" if lines else problem, None, True
-    )
+    if lines:
+        problem += f" It last printed: {lines[-1]}" + "".join(f"\n  {line}" for line in lines)
+    return Ended(Outcome.FAILED, problem, worn_out=True)

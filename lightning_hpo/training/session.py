@@ -140,6 +140,8 @@ class Session:
             return Ended(Outcome.KILLED, "The worker was sent SIGTERM.", worn_out=True)
         if trouble := disk_trouble(error, self.task.sweep_directory):
             return Ended(Outcome.DISK_TROUBLE, str(trouble), worn_out=True)
+        if isinstance(error, FileNotFoundError) and str(error.filename).endswith(".ckpt"):
+            text += "  Each trial has its own folder for checkpoints; use `best_model_path`.\n"
         # Other ranks may be stuck waiting for this one.
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         if isinstance(error, ConfigError):

@@ -38,7 +38,10 @@ def capture(trainer: Trainer) -> list[dict[str, Any]]:
         "reloads": private.reload_epochs(trainer),
         "metrics": {name: value.detach().cpu() for name, value in trainer.callback_metrics.items()},
         "trainable": {name: each.requires_grad for name, each in model.named_parameters()},
-        "attributes": {name: _numbers_in(each) for name, each in _user_objects(trainer).items()},
+        "attributes": {
+            owner: {name: _off_device(value) for name, value in _numbers_in(each).items()}
+            for owner, each in _user_objects(trainer).items()
+        },
     }
     if trainer.world_size == 1:
         return [snapshot]
@@ -60,7 +63,8 @@ def restore(trainer: Trainer, snapshots: list[dict[str, Any]]) -> None:
     for name, parameter in trainer.lightning_module.named_parameters():
         parameter.requires_grad_(snapshot["trainable"].get(name, parameter.requires_grad))
     for name, owner in _user_objects(trainer).items():
-        vars(owner).update(snapshot["attributes"].get(name, {}))
+        for attribute, (value, was_on_device) in snapshot["attributes"].get(name, {}).items():
+            vars(owner)[attribute] = value.to(device) if was_on_device else value
     for name, generator in _generators(trainer).items():
         if name in snapshot["generators"]:
             _set_state(generator, snapshot["generators"][name])
@@ -95,6 +99,11 @@ def _numbers_in(owner: object) -> dict[str, Any]:
             and all(type(item) in _NUMBERS for item in value)
         )
     }
+
+
+def _off_device(value: Any) -> tuple[Any, bool]:
+    is_on_device = isinstance(value, torch.Tensor) and value.device.type != "cpu"
+    return value.cpu() if is_on_device else value, is_on_device
 
 
 def _generators(trainer: Trainer) -> dict[str, Any]:

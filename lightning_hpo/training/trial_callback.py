@@ -19,8 +19,12 @@ from lightning_hpo.trial import Decision
 # Checkpoints against crashes take 2% of the time, but come within these many seconds of each other.
 _SAVE_SHARE = 0.02
 _SAVE_INTERVALS = (5.0, 120.0)
-# These run and rewind the training loop as `fit` begins, which would undo a resume.
-_FINDERS = in_each("callbacks.LearningRateFinder") + in_each("callbacks.BatchSizeFinder")
+# These rewind the training loop or rebuild the model as `fit` begins, which would undo a resume.
+_UNPAUSABLE = tuple(
+    kind
+    for name in ("LearningRateFinder", "BatchSizeFinder", "ModelPruning")
+    for kind in in_each(f"callbacks.{name}")
+)
 
 
 class TrialCallback(MetricWatcher):
@@ -47,7 +51,7 @@ class TrialCallback(MetricWatcher):
         if stage == "fit":
             outputs.separate_folders(trainer, self._task)  # the model may have added callbacks
             callbacks = trainer.callbacks  # type: ignore[attr-defined]
-            self._can_pause &= not any(isinstance(each, _FINDERS) for each in callbacks)
+            self._can_pause &= not any(isinstance(each, _UNPAUSABLE) for each in callbacks)
             private.between_epochs(trainer, lambda: self._between_epochs(trainer))
             self._held_back = list(filter(_keeps_only_the_latest, trainer.checkpoint_callbacks))
             for each in self._held_back:

@@ -64,7 +64,7 @@ def serve(read_fd: int, write_fd: int) -> NoReturn:
         if isinstance(answer, Ended):
             output.finish(answer.error)
             gc.collect()
-            if leaks.found(runner.meter.held_mb() if runner.meter else 0.0):
+            if not answer.worn_out and leaks.found(runner.meter.held_mb() if runner.meter else 0.0):
                 answer = dataclasses.replace(answer, worn_out=True)
         else:
             gc.freeze()  # what the imports made stays, so no collection need look at it
