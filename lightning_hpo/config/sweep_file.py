@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _KEYS = (
     *("parameters", "goal", "metric", "output_feature", "split"),
-    *("sampler", "assessor", "executor", *LIMIT_KEYS),
+    *("sampler", "assessor", "executor", "warm_start", *LIMIT_KEYS),
 )
 
 

@@ -33,8 +33,11 @@ from lightning_hpo.executors.settings import (
     plain,
 )
 from lightning_hpo.executors.sweep import Sweep, explaining_disk_trouble
+from lightning_hpo.executors.warm_start import earlier_configurations
 from lightning_hpo.executors.workers import InlineWorkers, Workers
+from lightning_hpo.goal import parse_goal
 from lightning_hpo.samplers import HyperoptSampler, sampler_registry
+from lightning_hpo.space import read_space
 from lightning_hpo.study import Study
 from lightning_hpo.training.messages import Job
 
@@ -99,13 +102,14 @@ class CoordinatedExecutor(HyperoptExecutor):
             gpu_memory_limit: MB for each trial on each of its devices.
             random_seed: For the sampler and every trial. By default `seed_everything`, or 42.
             resume: True goes on with the newest sweep of this name; a path names the folder.
-            kwargs: `budget`, `time_limit`, `num_samples` and `horizon`, which override those in
-                the config's `hyperopt` section.
+            kwargs: `budget`, `time_limit`, `num_samples`, `horizon` and `warm_start`, which
+                override those in the config's `hyperopt` section.
         """
         began = time.monotonic()
         base = trial_config(config, random_seed)
         section = mapping(config.get("hyperopt") or {}, "hyperopt")
-        limits = self._limits(section | known_keys(kwargs, (*LIMIT_KEYS, *_IGNORED_ARGUMENTS)))
+        section |= known_keys(kwargs, (*LIMIT_KEYS, "warm_start", *_IGNORED_ARGUMENTS))
+        limits = self._limits(section)
         parameters: Any = getattr(self.hyperopt_sampler, "parameters", section.get("parameters"))
         probes = preflight.probes(parameters, required=self.hyperopt_sampler is None)
         if not resume and self.hyperopt_sampler and self.hyperopt_sampler.finished():
@@ -116,6 +120,12 @@ class CoordinatedExecutor(HyperoptExecutor):
         code = pickled_code(config.get("function"), [base, plain(parameters)])
         names = metric_names(self.metric, self.output_feature)
         job = Job(base, names, limits.horizon, tuple(sys.path), code)
+        earlier = []
+        if (source := section.get("warm_start")) is not None:
+            goal = getattr(self.hyperopt_sampler, "goal", section.get("goal") or "minimize")
+            earlier = earlier_configurations(
+                source, read_space(parameters), names, parse_goal(goal)
+            )
 
         with closing(self._start_workers()) as workers:
             groups = request.groups(preflight.find_gpus(workers, job, request.indices))
@@ -133,6 +143,7 @@ class CoordinatedExecutor(HyperoptExecutor):
                 limits.budget,
                 num_samples=limits.num_samples,
                 first=checked.own_parameters,
+                earlier=earlier,
             )
             header = {
                 "name": experiment_name,

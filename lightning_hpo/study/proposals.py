@@ -3,12 +3,33 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_hpo.samplers import BayesSampler, HyperoptSampler
+from lightning_hpo.space import Space
 from lightning_hpo.study.outlook import Outlook
 from lightning_hpo.trial import State, Trial
+
+_CARRIED_OVER = 4  # a third of the opening, so that a task that has changed is still explored
+
+
+def best_few(
+    earlier: Sequence[Mapping[str, Any]],
+    space: Space,
+    own: Mapping[str, Any],
+    taken: Sequence[Mapping[str, Any]],
+) -> list[dict[str, Any]]:
+    """A parameter that is new gets the user's own value, or else the middle of its range."""
+    fill = {
+        name: own[name] if name in own and own[name] in dimension else dimension.decode(0.5)
+        for name, dimension in space.dimensions.items()
+    }
+    chosen: list[dict[str, Any]] = []
+    for configuration in (fill | dict(each) for each in earlier):
+        if len(chosen) < _CARRIED_OVER and configuration not in (*taken, *chosen):
+            chosen.append(copy.deepcopy(configuration))
+    return chosen
 
 
 class Proposals:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from lightning_hpo.assessors import Assessor, HalvingAssessor
 from lightning_hpo.checks import integer, number
+from lightning_hpo.errors import ConfigError
 from lightning_hpo.samplers import BayesSampler, HyperoptSampler
 from lightning_hpo.space import read_space
 from lightning_hpo.study.allocation import Allocation
 from lightning_hpo.study.limits import Limits
 from lightning_hpo.study.outlook import Outlook
 from lightning_hpo.study.parts import assemble
-from lightning_hpo.study.proposals import GuidedProposals, Proposals
+from lightning_hpo.study.proposals import GuidedProposals, Proposals, best_few
 from lightning_hpo.study.roster import Roster
 from lightning_hpo.study.scheduler import Scheduler
 from lightning_hpo.trial import Decision, State, Trial
@@ -26,7 +27,8 @@ class Study:
 
     `budget` counts full trainings and `num_samples` configurations; with neither, the study goes
     on for as long as it is asked. `first` is the configuration that the user already has. Unless
-    a sampler is named, it runs first, if it lies in the space, and trains to its end.
+    a sampler is named, it runs first, if it lies in the space, and trains to its end. `earlier`
+    holds the configurations of an earlier search, best first; the best few are tried next.
     """
 
     def __init__(
@@ -40,6 +42,7 @@ class Study:
         *,
         num_samples: int | None = None,
         first: Mapping[str, Any] | None = None,
+        earlier: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         self.goal, self.sampler, self.assessor = assemble(parameters, goal, seed, sampler, assessor)
         self.budget = None if budget is None else number(budget, "budget", least=1)
@@ -58,6 +61,13 @@ class Study:
         self._proposals = Proposals(self.sampler)
         if type(self.sampler) is BayesSampler and not self.sampler.has_scores:
             self._proposals = GuidedProposals(self.sampler, self._outlook)
+        self._planned = [] if self._first is None else [self._first]
+        if earlier:
+            if not isinstance(self._proposals, GuidedProposals):
+                raise ConfigError("A warm start needs the default search, or `sampler: bayes`.")
+            self._planned += best_few(
+                earlier, self._proposals.sampler.space, first or {}, self._planned
+            )
 
     @property
     def trials(self) -> list[Trial]:
@@ -96,8 +106,8 @@ class Study:
         while (stretch := self._scheduler.choose(self._can_add(), time_left)) is not None:
             if stretch.trial is not None:
                 return self._resume(stretch.trial)
-            is_baseline = self._first is not None and not self.trials
-            parameters = self._first if is_baseline else self._proposals.draw()
+            is_planned = len(self.trials) < len(self._planned)
+            parameters = self._planned[len(self.trials)] if is_planned else self._proposals.draw()
             if parameters is not None:
                 trial = self._roster.add(Trial(len(self.trials), parameters, self.goal))
                 self._place(trial)

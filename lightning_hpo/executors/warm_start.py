@@ -1,0 +1,56 @@
+"""The best configurations of an earlier sweep or history, brought into a new space."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lightning_hpo.errors import ConfigError
+from lightning_hpo.space import Category, Integer, Space
+from lightning_hpo.storage.folder import is_sweep
+from lightning_hpo.storage.history import HistoryReader
+from lightning_hpo.storage.results import ranked
+from lightning_hpo.trial import State, Trial
+
+_KEY = ("hyperopt", "warm_start")
+
+
+def earlier_configurations(
+    folder: Any, space: Space, metric_names: tuple[str, ...], goal: str
+) -> list[dict[str, Any]]:
+    """Best first. Each holds only the parameters that were known then, moved into their bounds."""
+    if not isinstance(folder, (str, os.PathLike)) or not is_sweep(Path(folder).expanduser()):
+        raise ConfigError(f"{folder} is not a sweep's folder or a history folder.", _KEY)
+    trials: list[Trial] = []
+    for name in metric_names:
+        reader = HistoryReader(Path(folder).expanduser(), name, goal)
+        trials = trials or ranked([trial for _, trial in reader.news()])
+    scored = [each for each in trials if each.score is not None and each.state is not State.FAILED]
+    if not scored:
+        raise ConfigError(f"{folder} has no run that was to {goal} {metric_names[0]!r}.", _KEY)
+    configurations = [known for each in scored if (known := _within(space, each.parameters))]
+    if not configurations:
+        names = ", ".join(scored[0].parameters) or "none"
+        raise ConfigError(f"its runs share no parameter with this sweep. They have: {names}.", _KEY)
+    return configurations
+
+
+def _within(space: Space, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    earlier = {_bare(name): value for name, value in parameters.items()} | dict(parameters)
+    known = {}
+    for name, dimension in space.dimensions.items():
+        if (key := name if name in earlier else _bare(name)) not in earlier:
+            continue
+        if (value := earlier[key]) in dimension:
+            known[name] = value
+        elif not isinstance(dimension, Category) and type(value) in (int, float):
+            nearest = min(dimension.high, max(dimension.low, value))
+            known[name] = round(nearest) if isinstance(dimension, Integer) else nearest
+    return known
+
+
+def _bare(name: str) -> str:
+    """A script's `lr` is a callback's `model.lr`, and a config's `model.init_args.lr`."""
+    return name.replace("init_args.", "").removeprefix("model.").removeprefix("data.")

@@ -1,0 +1,56 @@
+import pytest
+from models import Regressor
+from test_callback import fit
+
+from lightning_hpo import AssessorCallback, ConfigError, tune
+
+
+def between(low, high, kind="float"):
+    return {"type": kind, "low": low, "high": high}
+
+
+def sweep(space, **options):
+    def distance(parameters):
+        return sum((value - 3) ** 2 for value in parameters.values())
+
+    results = tune(distance, space, gpus=-1, executor="serial", **{"budget": 8} | options)
+    return results, [each["parameters"] for each in sorted(results, key=lambda r: r["trial_id"])]
+
+
+def test_the_best_of_an_earlier_sweep_come_first():
+    space = {"x": between(0, 10), "y": between(0, 10)}
+    earlier, _ = sweep(space, budget=20)
+    later, tried = sweep(space, warm_start=earlier.folder, random_seed=1)
+    assert tried[:4] == [trial["parameters"] for trial in earlier[:4]]
+    assert len({tuple(each.values()) for each in tried}) == 8
+    assert later.best_score <= earlier.best_score
+
+
+def test_bounds_may_move_and_parameters_come_and_go():
+    earlier, _ = sweep({"x": between(0, 4), "y": between(0, 10), "gone": between(0, 1)})
+    space = {"x": between(5, 9, "int"), "y": between(0, 20), "new": between(0, 2)}
+    _, tried = sweep(space, warm_start=earlier.folder)
+    assert tried[0] == {"x": 5, "y": earlier.best_parameters["y"], "new": 1.0}
+
+
+def test_from_runs_launched_by_hand():
+    for lr in (1e-5, 0.05):
+        fit(Regressor(lr), AssessorCallback(None, "val_loss", "min", history="runs"), max_epochs=3)
+    _, tried = sweep({"lr": between(0, 1)}, warm_start="runs")
+    assert tried[:2] == [{"lr": 0.05}, {"lr": 1e-5}]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"warm_start": "nowhere"}, "not a sweep's folder"),
+        ({"metric": "error"}, "no run that was to minimize 'error'"),
+        ({"space": {"z": between(0, 1)}}, "share no parameter"),
+        ({"sampler": "random"}, "needs the default search"),
+    ],
+)
+def test_a_warm_start_that_cannot_work(options, cause):
+    space = {"x": between(0, 1)}
+    earlier, _ = sweep(space, budget=2)
+    with pytest.raises(ConfigError, match=cause):
+        sweep(**{"space": space, "warm_start": earlier.folder} | options)
