@@ -294,3 +294,9 @@ class SelfStarter(Regressor):
     def on_validation_epoch_end(self):
         self.mean.update(torch.ones(1, device=self.device))
         self.log_dict({name: float(value) for name, value in self.options.items()})
+
+
+class Spoiler(pl.Callback, unified.Callback):
+    def on_train_epoch_start(self, trainer, pl_module):
+        if trainer.current_epoch == trainer.max_epochs - 1:
+            pl_module.layers[-1].bias.data += 100

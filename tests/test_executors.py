@@ -76,13 +76,14 @@ def test_scores_are_those_of_a_plain_loop(kind, options):
 
 @pytest.mark.parametrize("model", ["Regressor", "UnifiedRegressor"])
 def test_the_best_files_hold_the_best_trial_at_its_best_epoch(model):
-    results = run_grid(config_for(model, epochs=5), categories(lr=[1e-5, 0.7]), SerialExecutor)
+    config = config_for(model, trainer={"callbacks": [{"class_path": "models.Spoiler"}]})
+    results = run_grid(config, categories(lr=[1e-5, 0.05]), SerialExecutor)
     best = results[1]
     assert best["curve"][-1] > best["metric_score"]
     loaded = getattr(models, model).load_from_checkpoint(FOLDER / "best.ckpt").eval()
     inputs, targets = models.rows(16, seed=1).tensors
     assert torch.nn.functional.mse_loss(loaded.layers(inputs), targets) == best["metric_score"]
-    assert yaml.safe_load((FOLDER / "best.yaml").read_text())["model"]["init_args"]["lr"] == 0.7
+    assert yaml.safe_load((FOLDER / "best.yaml").read_text())["model"]["init_args"]["lr"] == 0.05
 
 
 def test_best_yaml_gives_the_same_score_in_lightning_cli(importable_tests):

@@ -33,7 +33,8 @@ def check(builder: Builder, config: dict[str, Any], probes: Mapping[str, list[An
     """Parse the config with each of the probe values in it."""
     full = None
     with suppress(ConfigError):  # the config may leave a required value to the sweep
-        text = builder.parser(config).dump(_parse(builder, config), skip_none=False)
+        parsed = _parse(builder, config)
+        text = builder.parser(config).dump(parsed, skip_none=False)
         full = yaml.safe_load(
             re.sub(r"\s+at\s+0x[0-9a-f]+", "", text)
         )  # addresses differ each time
