@@ -71,7 +71,7 @@ class Outlook:
         long before the ranks could.
         """
         here, there = self._ladder.rungs[level].passed, self._ladder.rungs[later].passed
-        if not (here and there):
+        if len(here) < 2 or not there:  # one run, such as the user's own, has no lead to measure
             return 1.0
         lead, gain = here[len(here) // 2][0] - here[0][0], here[0][0] - there[0][0]
         if not (gain > 0 and math.isfinite(lead)):
