@@ -272,11 +272,12 @@ def out_of_memory() -> float:
 
 
 @pytest.mark.parametrize("mishap", [out_of_memory, lambda: math.nan])
-def test_failed_regions_are_avoided(mishap):
+@pytest.mark.parametrize("seed", range(4))
+def test_failed_regions_are_avoided(mishap, seed):
     def curve(p, progress):
         return mishap() if p["x"] < 0.5 else learning(p, progress)
 
-    sweep = Sweep(Study(PLANE, budget=10), curve).run()
+    sweep = Sweep(Study(PLANE, budget=10, seed=seed), curve).run()
     later = sweep.study.trials[10:]
     assert sum(trial.score is None for trial in later) < 0.2 * len(later)
     assert bowl(sweep.best.parameters) < 0.01

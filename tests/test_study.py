@@ -234,3 +234,19 @@ def test_halving_without_a_study_stops_the_runs_that_trail():
         verdicts.append(bool(assessor.assess_trial(index, [value])))
     assert verdicts == [True, True, False, True, False]
     assert "ranks 5 of 5" in assessor.explain(4)
+
+
+def test_a_lone_run_on_the_upper_rungs_does_not_get_the_worst_trial_promoted():
+    space = {
+        "x": {"type": "float", "low": 0, "high": 1},
+        "y": {"type": "float", "low": 0, "high": 1},
+    }
+    for seed in range(5):
+        study = Study(space, seed=seed, first={"x": 0.4, "y": 0.4})
+        own = study.ask()
+        for step in range(1, 21):
+            study.report(own.id, 0.4 + 1 / step, horizon=25)
+        while not (trial := study.ask()).steps:
+            if study.report(trial.id, 1 + trial.parameters["x"], horizon=25) == "continue":
+                break
+        assert trial.parameters["x"] < 0.5

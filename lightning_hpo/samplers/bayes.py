@@ -120,7 +120,7 @@ class BayesSampler(HyperoptSampler):
         at_edge = (np.abs(candidates - 0.5) > 0.5 - _EDGE_WIDTH) & ~self.space.unordered
         optimism = _MOST_OPTIMISM / math.sqrt(max(self.drawn / _SAMPLES_AT_MOST_OPTIMISM, 1))
         bound = mean - optimism * deviation + _EDGE_PENALTY * at_edge.sum(axis=1)
-        return candidates[np.argsort(bound, kind="stable")]
+        return candidates[np.lexsort((bound, surrogate.next_to_failure(candidates)))]
 
     def _candidates(self, best: Array, generator: np.random.Generator) -> Array:
         shape = (_CANDIDATES, len(self.space))

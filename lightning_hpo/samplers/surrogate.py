@@ -112,6 +112,18 @@ class Surrogate:
         runs = (each[place][1] for place in range(count) for each in rankings if place < len(each))
         return self._points_of(list(dict.fromkeys(runs))[:count])
 
+    def next_to_failure(self, points: Array) -> Any:
+        """Whether the nearest run to each point failed before the first rung.
+
+        Later rungs know nothing of such a region, and an optimistic bound would favour it for that.
+        """
+        runs = self._stages[0].modelled()
+        failed = {run for loss, run in self.ranking(0) if loss == math.inf}
+        if not failed:
+            return np.zeros(len(points), dtype=bool)
+        distances = ((points[:, None] - self._points_of(runs)) ** 2).sum(axis=2)
+        return np.array([run in failed for run in runs])[distances.argmin(axis=1)]
+
     def slope(self, level: int) -> float:
         """How much of a lead at the rung before is left at this one."""
         if level >= len(self._stages):
