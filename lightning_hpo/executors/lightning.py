@@ -14,7 +14,7 @@ from typing import Any
 
 from lightning_hpo.assessors import Assessor, assessor_registry
 from lightning_hpo.checks import integer, keyword, known_keys, mapping, number
-from lightning_hpo.errors import ConfigError, under
+from lightning_hpo.errors import ConfigError
 from lightning_hpo.executors import preflight
 from lightning_hpo.executors.base import HyperoptExecutor
 from lightning_hpo.executors.devices import DeviceRequest, Gpus, Host
@@ -117,7 +117,8 @@ class CoordinatedExecutor(HyperoptExecutor):
         if gpu_memory_limit is not None:
             gpu_memory_limit = number(gpu_memory_limit, "gpu_memory_limit", least=1)
         request = DeviceRequest.read(gpus, self.gpus_per_trial, base.get("trainer", {}))
-        code = pickled_code(config.get("function"), [base, plain(parameters)])
+        plain_parameters = plain(parameters, ("hyperopt", "parameters"))
+        code = pickled_code(config.get("function"), [base, plain_parameters])
         names = metric_names(self.metric, self.output_feature)
         job = Job(base, names, limits.horizon, tuple(sys.path), code)
         earlier = []
@@ -148,7 +149,7 @@ class CoordinatedExecutor(HyperoptExecutor):
             header = {
                 "name": experiment_name,
                 "config": pool.job.config,
-                "hyperopt": self._describe(study, parameters, limits),
+                "hyperopt": self._describe(study, plain_parameters, limits),
                 "ranks": ranks,
                 "defaults": checked.defaults,
                 "source": checked.source_digest,
@@ -170,8 +171,6 @@ class CoordinatedExecutor(HyperoptExecutor):
         return limits
 
     def _describe(self, study: Study, parameters: Any, limits: Limits) -> dict[str, Any]:
-        with under("hyperopt", "parameters"):
-            parameters = plain(parameters)
         return {
             "parameters": parameters,
             "goal": study.goal,
