@@ -292,7 +292,7 @@ def test_the_callback_can_be_pickled():
 
 
 DISTRIBUTED = """
-import sys
+import os, sys, torch
 from test_callback import *
 
 class Split(Scripted):
@@ -306,6 +306,10 @@ if __name__ == "__main__":
         trainer = fit(Split(curve), callback, max_epochs=10, devices=2, strategy=sys.argv[1])
         with open(f"rank{trainer.global_rank}", "a") as file:
             print(callback.stopped, len(callback.curve), file=file)
+    # torch can abort at exit while a gloo thread still holds the last collective's tensors.
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+        os._exit(0)
 """
 
 
