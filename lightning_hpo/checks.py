@@ -18,9 +18,9 @@ _MOST_NAMES_LISTED = 15
 def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence with the nearest of the known names or, if none is near, with all of them."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
-    if nearest:
-        return f"Did you mean {nearest[0]!r}?"
+    spellings = {each.lower(): each for each in names}
+    for nearest in difflib.get_close_matches(str(name).lower(), spellings, n=1):
+        return f"Did you mean {spellings[nearest]!r}?"
     if not names:
         return "There are none to choose from."
     more = ", ..." if len(names) > _MOST_NAMES_LISTED else "."
@@ -42,15 +42,15 @@ def mapping(value: object, *key: str) -> dict[str, Any]:
 
 
 def known_keys(section: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """The section with its keys in lower case, all of which must be known."""
+    """The section with its keys spelled as they are known, in whichever letter case they came."""
     result: dict[str, Any] = {}
+    spellings = {name.lower(): name for name in known}
     for key, value in section.items():
-        lowered = str(key).lower()
-        if lowered not in known:
+        if (name := spellings.get(str(key).lower())) is None:
             raise ConfigError(f"unknown key. {suggest(key, known)}", (str(key),))
-        if lowered in result:
+        if name in result:
             raise ConfigError("this key is given twice.", (str(key),))
-        result[lowered] = value
+        result[name] = value
     return result
 
 

@@ -28,7 +28,7 @@ def under(*key: str) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        raise ConfigError(error.problem, (*key, *error.key)) from None
+        raise type(error)(error.problem, (*key, *error.key)) from None
 
 
 class SweepInterrupted(KeyboardInterrupt):

@@ -1,7 +1,21 @@
 """Search spaces, and their map to and from the unit cube."""
 
-from lightning_hpo.space.dimensions import Category, Dimension, Float, Integer
-from lightning_hpo.space.ludwig import read_space
+from lightning_hpo.space.builder import WrongDependedParameterError
+from lightning_hpo.space.dimensions import Category, Dimension, Float, Integer, Normal, Rounded
+from lightning_hpo.space.lattice import Lattice
+from lightning_hpo.space.reading import Parameters, read_space
 from lightning_hpo.space.space import Space
 
-__all__ = ["Category", "Dimension", "Float", "Integer", "Space", "read_space"]
+__all__ = [
+    "Category",
+    "Dimension",
+    "Float",
+    "Integer",
+    "Lattice",
+    "Normal",
+    "Parameters",
+    "Rounded",
+    "Space",
+    "WrongDependedParameterError",
+    "read_space",
+]

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lightning_hpo.errors import ConfigError
+
+MOST_GRID_STEPS = 1_000_000
+_NORMAL = NormalDist()
+_NORMAL_REACH = 4.0  # in standard deviations: a search must have bounds, and 99.99% lie within
+_NORMAL_TAIL = _NORMAL.cdf(-_NORMAL_REACH)
+_NEEDS_STEPS = "a grid needs `steps`, the number of values to try in this range."
 
 
 def _between(low: float, high: float, unit: float, log: bool) -> float:
@@ -41,6 +48,8 @@ def same_value(first: Any, second: Any) -> bool:
     """Equality under which True is not 1, and a tuple is the list that YAML makes of it."""
     if isinstance(first, (list, tuple)) and isinstance(second, (list, tuple)):
         return len(first) == len(second) and all(map(same_value, first, second))
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(same_value(first[k], second[k]) for k in first)
     return isinstance(first, bool) == isinstance(second, bool) and bool(first == second)
 
 
@@ -55,6 +64,11 @@ class Float:
     def size(self) -> int | None:
         """How many values there are; None if they cannot be counted."""
         return 1 if self.low == self.high else None
+
+    @property
+    def values(self) -> Sequence[float]:
+        """All of them, if they can be counted."""
+        return [self.low]
 
     def decode(self, unit: float) -> float:
         return min(max(_between(self.low, self.high, unit, self.log), self.low), self.high)
@@ -71,7 +85,7 @@ class Float:
 
     def grid(self) -> Sequence[float]:
         if self.steps is None and 0 < self.high - self.low < 1:
-            raise ConfigError("a grid needs `steps`, the number of values to try in this range.")
+            raise ConfigError(_NEEDS_STEPS)
         steps = self.steps or int(self.high - self.low + 1)
         if steps > MOST_GRID_STEPS:
             raise ConfigError(f"a grid takes at most {MOST_GRID_STEPS:,} values; set `steps`.")
@@ -90,6 +104,10 @@ class Integer:
     @property
     def size(self) -> int:
         return self.high - self.low + 1
+
+    @property
+    def values(self) -> Sequence[int]:
+        return range(self.low, self.high + 1)
 
     def decode(self, unit: float) -> int:
         value = round(_between(self.low - 0.5, self.high + 0.5, unit, self.log))
@@ -110,13 +128,121 @@ class Integer:
 
     def grid(self) -> Sequence[int]:
         if self.steps is None:
-            return range(self.low, self.high + 1)
+            return self.values
         return sorted(set(map(math.floor, _spaced(self.low, self.high, self.steps, self.log))))
+
+
+@dataclass(frozen=True)
+class Normal:
+    """With `log`, the exponential of a normal draw."""
+
+    mean: float
+    deviation: float
+    log: bool = False
+    steps: int | None = None
+    size = None
+    values = ()
+
+    @property
+    def low(self) -> float:
+        return self._at(-_NORMAL_REACH)
+
+    @property
+    def high(self) -> float:
+        return self._at(_NORMAL_REACH)
+
+    def decode(self, unit: float) -> float:
+        share = _between(_NORMAL_TAIL, 1 - _NORMAL_TAIL, min(max(unit, 0.0), 1.0), log=False)
+        return min(max(self._at(_NORMAL.inv_cdf(share)), self.low), self.high)
+
+    def encode(self, value: float) -> float:
+        value = math.log(max(value, self.low)) if self.log else value
+        share = _NORMAL.cdf((value - self.mean) / self.deviation)
+        return _position(_NORMAL_TAIL, 1 - _NORMAL_TAIL, share, log=False)
+
+    def snap(self, units: NDArray[np.float64]) -> NDArray[np.float64]:
+        return units
+
+    def __contains__(self, value: Any) -> bool:
+        return _is_within(value, self.low, self.high)
+
+    def grid(self) -> Sequence[float]:
+        if self.steps is None:
+            raise ConfigError(_NEEDS_STEPS)
+        return [self.decode((step + 0.5) / self.steps) for step in range(self.steps)]
+
+    def _at(self, deviations: float) -> float:
+        value = self.mean + deviations * self.deviation
+        return math.exp(value) if self.log else value
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """A draw from `source`, rounded to one of these `multiples` of `unit`.
+
+    A multiple beyond the bounds of a uniform source stands for that bound, as in NNI.
+    """
+
+    source: Float | Normal
+    unit: float
+    multiples: range
+    whole: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.multiples.stop - self.multiples.start
+
+    @property
+    def values(self) -> Sequence[float]:
+        if self.size > MOST_GRID_STEPS:
+            raise ConfigError(f"a grid takes at most {MOST_GRID_STEPS:,} values; set `steps`.")
+        return list(map(self._value, self.multiples))
+
+    @property
+    def low(self) -> float:
+        return self._value(self.multiples[0])
+
+    @property
+    def high(self) -> float:
+        return self._value(self.multiples[-1])
+
+    @property
+    def log(self) -> bool:
+        return self.source.log and self.low > 0
+
+    def decode(self, unit: float) -> float:
+        return self._value(self._multiple(self.source.decode(unit)))
+
+    def encode(self, value: float) -> float:
+        multiple = self._multiple(value)
+        return sum(self.source.encode((multiple + side) * self.unit) for side in (-0.5, 0.5)) / 2
+
+    def snap(self, units: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.array([self.encode(self.source.decode(unit)) for unit in units.tolist()])
+
+    def __contains__(self, value: Any) -> bool:
+        is_within = _is_within(value, self.low, self.high)
+        return is_within and math.isclose(value, self._value(self._multiple(value)))
+
+    def grid(self) -> Sequence[float]:
+        if self.source.steps is None:
+            return self.values
+        return sorted({self._value(self._multiple(each)) for each in self.source.grid()})
+
+    def _multiple(self, value: float) -> int:
+        return min(max(round(value / self.unit), self.multiples[0]), self.multiples[-1])
+
+    def _value(self, multiple: int) -> float:
+        value = float(f"{multiple * self.unit:.14g}")
+        if isinstance(self.source, Float):
+            value = min(max(value, self.source.low), self.source.high)
+        return round(value) if self.whole else value
 
 
 @dataclass(frozen=True)
 class Category:
     values: tuple[Any, ...]
+    exhaustive: bool = False  # whether random search goes through all of them
 
     @property
     def size(self) -> int:
@@ -141,5 +267,4 @@ class Category:
         return self.values
 
 
-MOST_GRID_STEPS = 1_000_000
-Dimension = Float | Integer | Category
+Dimension = Float | Integer | Normal | Rounded | Category

@@ -1,21 +1,38 @@
-"""A set of named dimensions."""
+"""The one model of a search space, whichever way it was spelled."""
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_hpo.space.dimensions import Category, Dimension, Integer
+from lightning_hpo.errors import ConfigError
+from lightning_hpo.space.dimensions import Category, Dimension, same_value
+from lightning_hpo.space.lattice import Lattice
+from lightning_hpo.space.shapes import Condition, Shape, Values
+
+INACTIVE = 0.5  # where a dimension that does not count lies in the unit cube
 
 
 @dataclass(frozen=True)
 class Space:
-    dimensions: Mapping[str, Dimension]
+    """Parameters, made of flat dimensions. A plain parameter is one dimension of the same name.
+
+    Attributes:
+        dimensions: Each comes after those that it depends on.
+        shapes: For each parameter, how its value is made of dimensions.
+        conditions: For a dimension, all that must hold for it to be active.
+        presence: For a parameter, all that must hold for a configuration to have it.
+    """
+
+    dimensions: Mapping[str, Dimension] = field(default_factory=dict)
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    conditions: Mapping[str, tuple[Condition, ...]] = field(default_factory=dict)
+    presence: Mapping[str, tuple[Condition, ...]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.dimensions)
@@ -23,42 +40,89 @@ class Space:
     @property
     def size(self) -> int | None:
         """How many configurations there are; None if they cannot be counted."""
-        sizes = [dimension.size or 0 for dimension in self.dimensions.values()]
-        return math.prod(sizes) or None
+        return None if self._lattice is None else self._lattice.size
 
     @property
     def unordered(self) -> NDArray[np.bool_]:
         """The dimensions in which two values are only the same or different."""
         return np.array([isinstance(each, Category) for each in self.dimensions.values()], bool)
 
+    def is_active(self, dimension: str, earlier: Values) -> bool:
+        """`earlier` holds the values of the active dimensions before this one."""
+        return all(each.is_met(earlier) for each in self.conditions.get(dimension, ()))
+
+    def active(self, values: Values) -> dict[str, Any]:
+        """Those of the values that count."""
+        kept: dict[str, Any] = {}
+        for name in self.dimensions:
+            if name not in self.conditions or self.is_active(name, kept):
+                kept[name] = values[name]
+        return kept
+
+    def build(self, values: Values) -> dict[str, Any]:
+        """The configuration with these values. Only the active dimensions need one."""
+        values = self.active(values)
+        return {
+            name: shape.build(values)
+            for name, shape in self.shapes.items()
+            if all(each.is_met(values) for each in self.presence.get(name, ()))
+        }
+
+    def split(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that a configuration gives the dimensions, whether or not they are valid."""
+        given = (name for name in self.shapes if name in parameters)
+        return dict(pair for name in given for pair in self.shapes[name].split(parameters[name]))
+
     def decode(self, point: Iterable[float]) -> dict[str, Any]:
         """The configuration at a point of the unit cube."""
         pairs = zip(self.dimensions.items(), point, strict=True)
-        return {name: dimension.decode(float(unit)) for (name, dimension), unit in pairs}
+        return self.build({name: each.decode(float(unit)) for (name, each), unit in pairs})
 
     def encode(self, parameters: Mapping[str, Any]) -> NDArray[np.float64]:
-        return np.array([each.encode(parameters[name]) for name, each in self.dimensions.items()])
+        values = self.active(self.split(parameters))
+        pairs = self.dimensions.items()
+        return np.array([each.encode(values[n]) if n in values else INACTIVE for n, each in pairs])
 
     def snap(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
         """Move each row to the point of the configuration that it decodes to."""
-        pairs = zip(self.dimensions.values(), points.T, strict=True)
-        return np.array([dimension.snap(units) for dimension, units in pairs]).T
+        pairs = zip(self.dimensions.items(), points.T, strict=True)
+        columns = {name: dimension.snap(units) for (name, dimension), units in pairs}
+        for name, conditions in self.conditions.items():
+            for condition in conditions:
+                columns[name] = np.where(self._rows_meeting(condition, columns), columns[name], -1)
+        snapped = np.array(list(columns.values())).T
+        return np.where(snapped < 0, INACTIVE, snapped)
+
+    def _rows_meeting(self, condition: Condition, columns: Mapping[str, Any]) -> Any:
+        """A negative entry marks a parent that is inactive."""
+        parents = np.array([columns[name] for name in condition.parents]).T
+        cases, case_of_row = np.unique(parents, axis=0, return_inverse=True)
+        pairs = (zip(condition.parents, case, strict=True) for case in cases.tolist())
+        values = ({n: self.dimensions[n].decode(u) for n, u in each if u >= 0} for each in pairs)
+        return np.array(list(map(condition.is_met, values)))[case_of_row.ravel()]
 
     def configurations(self) -> Iterator[dict[str, Any]]:
         """Every configuration of a finite space, one at a time."""
-        for index in range(self.size or 0):
-            configuration = {}
-            for name, dimension in self.dimensions.items():
-                index, position = divmod(index, dimension.size or 1)
-                configuration[name] = (
-                    dimension.low + position
-                    if isinstance(dimension, Integer)
-                    else dimension.decode((position + 0.5) / (dimension.size or 1))
-                )
-            yield configuration
+        if self._lattice is not None:
+            yield from map(self.build, map(self._lattice.at, range(self._lattice.size)))
 
     def __contains__(self, parameters: Mapping[str, Any]) -> bool:
-        return all(
-            name in parameters and parameters[name] in dimension
-            for name, dimension in self.dimensions.items()
-        )
+        """Parameters that are inactive or not in the space make no difference."""
+        given = self.split(parameters)
+        values: dict[str, Any] = {}
+        for name, dimension in self.dimensions.items():
+            if self.is_active(name, values):
+                if name not in given or given[name] not in dimension:
+                    return False
+                values[name] = given[name]
+        built = self.build(values).items()
+        return all(name in parameters and same_value(parameters[name], v) for name, v in built)
+
+    @functools.cached_property
+    def _lattice(self) -> Lattice | None:
+        if any(dimension.size is None for dimension in self.dimensions.values()):
+            return None
+        try:
+            return Lattice({n: each.values for n, each in self.dimensions.items()}, self.conditions)
+        except ConfigError:
+            return None

@@ -1,0 +1,64 @@
+"""Hands each parameter to the reader of its dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from lightning_hpo.checks import mapping
+from lightning_hpo.errors import ConfigError, under
+from lightning_hpo.space import autogl, ludwig, nni
+from lightning_hpo.space.builder import Builder
+from lightning_hpo.space.shapes import Shape
+from lightning_hpo.space.space import Space
+
+Parameters = Any  # a search space in any dialect
+
+
+class _Entry(NamedTuple):
+    key: tuple[str, ...]
+    name: str
+    spec: dict[str, Any]
+    read: Callable[[Builder, str, Mapping[str, Any]], Shape]
+
+
+def read_space(parameters: Parameters) -> Space:
+    builder = Builder()
+    with under("parameters"):
+        entries = list(_entries(parameters))
+        if not entries:
+            raise ConfigError("name at least one parameter to tune.")
+        conditions = [_take(entry.spec, "when") for entry in entries]
+        for entry in sorted(entries, key=lambda each: "length" in map(_lower, each.spec)):
+            with under(*entry.key):
+                builder.parameter(entry.name, partial(entry.read, builder, entry.name, entry.spec))
+        for entry, when in zip(entries, conditions, strict=True):
+            with under(*entry.key, "when"):
+                builder.restrict(entry.name, {} if when is None else when)
+        return builder.finish([entry.name for entry in entries])
+
+
+def _entries(parameters: Parameters) -> Iterator[_Entry]:
+    if autogl.is_spelling(parameters):
+        for key, prefix, entry in autogl.entries(parameters):
+            yield _Entry(key, prefix + entry["parameterName"], entry, autogl.read)
+        return
+    for name, spec in mapping(parameters).items():
+        if not isinstance(name, str):
+            raise ConfigError("a parameter's name must be text.", (str(name),))
+        if not isinstance(spec, Mapping):
+            raise ConfigError(
+                "expected {type: float, low: ..., high: ...} or {type: category, values: [...]}, "
+                f"got {spec!r}.",
+                (name,),
+            )
+        yield _Entry((name,), name, dict(spec), nni.read if nni.is_spelling(spec) else ludwig.read)
+
+
+def _lower(key: Any) -> str:
+    return str(key).lower()
+
+
+def _take(spec: dict[str, Any], wanted: str) -> Any:
+    return spec.pop(next((key for key in spec if _lower(key) == wanted), wanted), None)
