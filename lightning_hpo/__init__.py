@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lightning_hpo.errors import SweepError as SweepError
     from lightning_hpo.executors import *  # noqa: F403
     from lightning_hpo.samplers import *  # noqa: F403
+    from lightning_hpo.space import WrongDependedParameterError as WrongDependedParameterError
     from lightning_hpo.study import *  # noqa: F403
     from lightning_hpo.training.callback import AssessorCallback as AssessorCallback
     from lightning_hpo.tuning import Results as Results
@@ -42,6 +43,7 @@ _NAMES_BY_MODULE = {
         "RandomSampler",
         "sampler_registry",
     ),
+    "space": ("WrongDependedParameterError",),
     "study": ("Decision", "Study"),
     "training.callback": ("AssessorCallback",),
     "tuning": ("Results", "tune"),

@@ -53,8 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _sweep(arguments: argparse.Namespace) -> int:
     from lightning_hpo.config.loader import load
     from lightning_hpo.config.sweep_file import SweepFile
-    from lightning_hpo.executors.progress import say
     from lightning_hpo.reporting.summary import summarize
+    from lightning_hpo.text import say
 
     document = load(arguments.file)
     sys.path[:0] = [str(arguments.file.absolute().parent), str(Path.cwd())]

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import os
-from typing import Any, SupportsFloat
+from typing import Any
 
 TRIAL_VARIABLE = "LIGHTNING_HPO_TRIAL"
 host: Any = None
 
 
-def report(value: SupportsFloat, horizon: int | None = None, weights: Any = None) -> None:
+def report(value: Any, horizon: int | None = None, weights: Any = None) -> None:
     """Give a sweep the next validation value of a plain loop. Outside a trial it does nothing.
 
     If the sweep stops the trial, this raises a SystemExit, which should be let through.
 
     Args:
+        value: A number; for several metrics, a list in their order or a dict by their names.
         horizon: How many reports a full run makes. By default, as many as the first trial made.
         weights: A `torch.nn.Module`, whose state at the best report becomes `best.ckpt`.
     """
     join_trial()
     if host is not None:
-        host.report(float(value.detach() if hasattr(value, "detach") else value), horizon, weights)
+        host.report(value, horizon, weights)
 
 
 def join_trial() -> list[Any]:

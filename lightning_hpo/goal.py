@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from lightning_hpo.checks import keyword
 from lightning_hpo.errors import ConfigError
@@ -28,6 +28,25 @@ def parse_goal(goal: object, key: str = "goal") -> str:
     return _SPELLINGS[keyword(goal, _SPELLINGS, key)]
 
 
+def parse_goals(goals: object) -> tuple[str, ...]:
+    """One for each metric. A list stands for several."""
+    return tuple(map(parse_goal, goals if isinstance(goals, (list, tuple)) and goals else [goals]))
+
+
+def agreed_goals(stated: Mapping[str, object], first: Mapping[str, object]) -> tuple[str, ...]:
+    """Like `agreed_goal`, for any number of metrics. `first` speaks only of the first metric."""
+    lists = {name: parse_goals(goals) for name, goals in stated.items() if goals is not None}
+    if len(set(lists.values())) > 1:
+        raise _disagreement({name: " and ".join(goals) for name, goals in lists.items()})
+    goal = agreed_goal({name: goals[0] for name, goals in lists.items()} | dict(first))
+    return next(iter(lists.values()), (goal,) if goal else ())
+
+
+def _disagreement(goals: Mapping[str, str]) -> ConfigError:
+    claims = ", but ".join(f"{name} says {goal}" for name, goal in goals.items())
+    return ConfigError(f"The directions disagree: {claims}. State it once.")
+
+
 def loss_sign(goal: str) -> int:
     """The factor that turns a value into one where lower is better."""
     return 1 if goal == "minimize" else -1
@@ -37,9 +56,16 @@ def agreed_goal(stated: Mapping[str, object]) -> str | None:
     """The direction that these sources state, if any does. None states nothing."""
     goals = {name: parse_goal(goal, name) for name, goal in stated.items() if goal is not None}
     if len(set(goals.values())) > 1:
-        claims = ", but ".join(f"{name} says {goal}" for name, goal in goals.items())
-        raise ConfigError(f"The directions disagree: {claims}. State it once.")
+        raise _disagreement(goals)
     return next(iter(goals.values()), None)
+
+
+def default_goals(stated: Sequence[str], metrics: Sequence[str]) -> tuple[str, ...]:
+    """A sweep's directions. One metric may go without, and is then minimised."""
+    if (len(stated) or 1) != len(metrics):
+        problem = f"give one for each metric, in a list. The metrics are {', '.join(metrics)}."
+        raise ConfigError(problem, ("goal",))
+    return tuple(stated) or (default_goal("minimize", metrics[0], "Add `goal: maximize`."),)
 
 
 def default_goal(default: str, metric: str, fix: str) -> str:

@@ -9,13 +9,16 @@ from typing import Any
 from lightning_hpo.errors import ConfigError
 
 CLASS_KEYS = ("class_path", "init_args", "dict_kwargs")
+WHOLE_CONFIG = "."  # Ludwig's name for a parameter whose values are parts of a config
 
 
 def merged(config: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of the config with these values in it. Lists are replaced, and dicts merged."""
     result = _unshared(config)
+    if WHOLE_CONFIG in parameters:
+        result = combined(result, expanded(copy.deepcopy(parameters[WHOLE_CONFIG])))
     # Whole sections first, so that `optimizer.lr` holds whichever `optimizer` is chosen.
-    for name in sorted(parameters, key=lambda name: name.count(".")):
+    for name in sorted(filter(WHOLE_CONFIG.__ne__, parameters), key=lambda name: name.count(".")):
         *parents, leaf = locate(result, name)
         node = result
         for key in parents:
@@ -50,10 +53,18 @@ def locate(config: Mapping[str, Any], name: str) -> list[Any]:
     """The keys that lead to `name`, with the `init_args` that it may leave out."""
     path: list[Any] = []
     node: Any = config
-    for part in name.split("."):
+    parts = name.split(".")
+    for section in ("input_features", "output_features"):  # Ludwig names these by themselves
+        if parts[0] not in config and any(
+            e.get("name") == parts[0] for e in config.get(section, ())
+        ):
+            parts.insert(0, section)
+    for part in parts:
         if isinstance(node, str):
             node = {"class_path": node}
         if isinstance(node, list):
+            names = [entry.get("name") if isinstance(entry, Mapping) else None for entry in node]
+            part = str(names.index(part)) if part in names else part
             if not part.isdecimal() or int(part) >= len(node):
                 problem = f"{part!r} is not a position in this list of {len(node)}, counted from 0."
                 raise ConfigError(problem, ("hyperopt", "parameters", name))
@@ -103,8 +114,8 @@ def combined(old: Any, new: Any) -> Any:
     """`new`, with what it leaves out taken from `old`."""
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
-    if new.get("class_path", old.get("class_path")) != old.get("class_path"):
-        return new  # another class takes other arguments
+    if any(new.get(kind, old.get(kind)) != old.get(kind) for kind in ("class_path", "_name")):
+        return new  # another class, or another option of a nested choice, takes other arguments
     if "class_path" in old and new.keys().isdisjoint(CLASS_KEYS):
         new = {"init_args": new}
     return old | {key: combined(old.get(key), value) for key, value in new.items()}

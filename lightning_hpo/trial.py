@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -53,30 +54,63 @@ class Trial:
     starts: int = 1
     reason: str | None = None  # why it was stopped
     error: str | None = None
+    fraction: float = 1.0  # of the training data
+    other_goals: tuple[str, ...] = ()  # of any further metrics
+    other_values: list[tuple[float, ...]] = field(default_factory=list)  # at each step
+    # A score on the training or the test split is known only once the trial has ended.
+    is_scored_at_end: bool = False
+    final_score: float | None = None
 
     @property
     def steps(self) -> int:
         return len(self.values)
 
     @property
-    def score(self) -> float | None:
-        """The best value so far."""
+    def best_value(self) -> float | None:
         return self.values[self.best_step - 1] if self.best_step else None
+
+    @property
+    def score(self) -> float | None:
+        """The best value so far, unless the trial is scored at its end."""
+        return self.final_score if self.is_scored_at_end else self.best_value
 
     @property
     def loss(self) -> float:
         """The score, turned so that lower is better; infinite if there is none."""
-        return math.inf if self.score is None else loss_sign(self.goal) * self.score
+        return _as_loss(self.score, self.goal)
 
-    def record(self, value: float) -> None:
+    @property
+    def scores(self) -> tuple[float | None, ...]:
+        """The score, and then the further metrics at its step: those of one set of weights."""
+        if not (self.other_goals and self.best_step):
+            return (self.score, *(None for _ in self.other_goals))
+        return (self.score, *self.other_values[self.best_step - 1])
+
+    @property
+    def losses(self) -> tuple[float, ...]:
+        return tuple(map(_as_loss, self.scores, (self.goal, *self.other_goals)))
+
+    @property
+    def can_win(self) -> bool:
+        return self.state is not State.FAILED and self.fraction == 1 and self.score is not None
+
+    def record(self, value: float, others: Sequence[float] = ()) -> None:
+        is_best = _as_loss(value, self.goal) < _as_loss(self.best_value, self.goal)
         self.values.append(value)
-        if math.isfinite(value) and loss_sign(self.goal) * value < self.loss:
+        if self.other_goals:
+            self.other_values.append(tuple(others))
+        if is_best:
             self.best_step = self.steps
 
     def rewind(self, steps: int) -> None:
         """Forget the values after `steps`, which are newer than the trial's checkpoint."""
-        kept = self.values[:steps]
-        self.lost_steps += self.steps - len(kept)
-        self.values, self.best_step = [], 0
-        for value in kept:
-            self.record(value)
+        if steps >= self.steps:
+            return
+        self.lost_steps += self.steps - steps
+        del self.values[steps:], self.other_values[steps:]
+        losses = [math.inf, *(_as_loss(value, self.goal) for value in self.values)]
+        self.best_step = losses.index(min(losses))
+
+
+def _as_loss(value: float | None, goal: str) -> float:
+    return loss_sign(goal) * value if value is not None and math.isfinite(value) else math.inf

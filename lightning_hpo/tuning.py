@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 from lightning_hpo.assessors import Assessor
 from lightning_hpo.config.sweep_file import SweepFile
 from lightning_hpo.errors import SweepError
+from lightning_hpo.executors.base import Metric
 from lightning_hpo.executors.devices import Gpus
-from lightning_hpo.executors.progress import say
 from lightning_hpo.executors.settings import plain
 from lightning_hpo.reporting.summary import summarize
 from lightning_hpo.samplers import HyperoptSampler
-from lightning_hpo.space import Category, read_space
+from lightning_hpo.samplers.base import Goal
+from lightning_hpo.space import Category, Parameters, read_space
 from lightning_hpo.storage.results import BEST_WEIGHTS
+from lightning_hpo.text import say
 
 if TYPE_CHECKING:
     import pandas
@@ -44,6 +46,11 @@ class Results(list[dict[str, Any]]):
         path = self.folder / BEST_WEIGHTS
         return path if path.exists() else None
 
+    @property
+    def pareto_front(self) -> list[dict[str, Any]]:
+        """With several metrics, the trials that no other beats on all of them."""
+        return [trial for trial in self if trial.get("pareto", trial is self[0])]
+
     def to_dataframe(self) -> pandas.DataFrame:
         """A row for each trial, and a column for each parameter. It needs pandas."""
         import pandas
@@ -52,6 +59,7 @@ class Results(list[dict[str, Any]]):
             {
                 "trial_id": trial["trial_id"],
                 "metric_score": trial["metric_score"],
+                **(trial.get("metric_scores") or {}),
                 "status": trial["status"],
                 "reports": len(trial["curve"]),
                 **trial["parameters"],
@@ -66,9 +74,9 @@ class Results(list[dict[str, Any]]):
 
 def tune(
     train: Callable[[dict[str, Any]], Any],
-    parameters: Mapping[str, Any],
-    metric: str = "loss",
-    goal: str | None = None,
+    parameters: Parameters,
+    metric: Metric = "loss",
+    goal: Goal | None = None,
     budget: float | None = None,
     *,
     sampler: str | Mapping[str, Any] | HyperoptSampler | None = None,
@@ -111,19 +119,30 @@ def tune(
         resume=resume,
     )
     trials = [trial | {"parameters": with_objects(trial["parameters"])} for trial in trials]
-    results = Results(trials, metric, getattr(sweep.executor, "folder", Path(output_directory)))
+    results = Results(
+        trials, sweep.executor.metric, getattr(sweep.executor, "folder", Path(output_directory))
+    )
     if not results or results[0]["metric_score"] is None:
         raise SweepError(repr(results))
     say(f"\n{results!r}")
     return results
 
 
-def _object_finder(parameters: Mapping[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+def _object_finder(parameters: Parameters) -> Callable[[dict[str, Any]], dict[str, Any]]:
     """A sweep holds classes as their names and tuples as lists; this gives the originals back."""
+    space = read_space(parameters)
     originals = {
         (name, repr(plain(value, ("parameters", name)))): value
-        for name, dimension in read_space(parameters).dimensions.items()
+        for name, dimension in space.dimensions.items()
         if isinstance(dimension, Category)
         for value in dimension.values
     }
-    return lambda values: {k: originals.get((k, repr(v)), v) for k, v in values.items()}
+    shapes = space.shapes
+
+    def with_objects(sample: dict[str, Any]) -> dict[str, Any]:
+        known = [name for name in shapes if name in sample]
+        parts = (part for name in known for part in shapes[name].split(sample[name]))
+        values = {name: originals.get((name, repr(value)), value) for name, value in parts}
+        return sample | {name: shapes[name].build(values) for name in known}
+
+    return with_objects

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lightning_hpo.assessors import Assessor, assessor_registry
-from lightning_hpo.assessors.base import stated_mode
 from lightning_hpo.checks import accepted_options, construct, keyword, known_keys, mapping, suggest
 from lightning_hpo.config.loader import load
 from lightning_hpo.errors import ConfigError, under
 from lightning_hpo.executors import HyperoptExecutor, executor_registry
 from lightning_hpo.executors.programs import command_words
 from lightning_hpo.executors.settings import LIMIT_KEYS, Limits
-from lightning_hpo.goal import agreed_goal, default_goal
+from lightning_hpo.goal import default_goals
+from lightning_hpo.metrics import parse_metrics, parse_split
 from lightning_hpo.overrides import combined
 from lightning_hpo.samplers import HyperoptSampler, sampler_registry
+from lightning_hpo.study.parts import goals_of
 
 T = TypeVar("T")
 
@@ -83,14 +84,13 @@ def _read_section(section: dict[str, Any], num_workers: int | None) -> HyperoptE
     if "parameters" not in section:
         raise ConfigError("`parameters` is missing.")
     Limits.read(section)
-    metric = _text(section, "metric", "loss")
+    metrics = parse_metrics(section.get("metric", "loss"))
     assessor = _read_assessor(section.get("assessor"))
-    stated = {"goal": section.get("goal"), "the assessor": stated_mode(assessor)}
-    goal = agreed_goal(stated | {"the sampler": getattr(section.get("sampler"), "goal", None)})
-    section["goal"] = goal or default_goal("minimize", metric, "Add `goal: maximize`.")
+    goals = default_goals(goals_of(section.get("goal"), section.get("sampler"), assessor), metrics)
+    section["goal"], metric = (list(goals), metrics) if metrics[1:] else (goals[0], metrics[0])
     sampler = _read_sampler(section)
     arguments = (sampler, _text(section, "output_feature", "combined"), metric)
-    split = keyword(section.get("split", "validation"), ["validation"], "split")
+    split = parse_split(section.get("split", "validation"))
     with under("executor"):
         kind, options = _kind_and_options(
             section.get("executor") or {}, executor_registry, "lightning"

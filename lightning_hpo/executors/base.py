@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from lightning_hpo.checks import suggest
 from lightning_hpo.goal import loss_sign
+from lightning_hpo.metrics import logged_names, parse_split
 from lightning_hpo.samplers import HyperoptSampler
+
+Metric = str | Sequence[str]  # a list names several, each with its goal
+Stats = Mapping[str, Any]
 
 
 class HyperoptExecutor(ABC):
@@ -23,15 +28,47 @@ class HyperoptExecutor(ABC):
         self.split = split
 
     @abstractmethod
-    def execute(self, config: Mapping[str, Any], **kwargs: Any) -> list[dict[str, Any]]:
+    def execute(self, config: Mapping[str, Any], *args: Any, **kwargs: Any) -> list[dict[str, Any]]:
         """One dict for each trial, best first, with its `parameters` and `metric_score`."""
+
+    def get_metric_score(self, train_stats: Stats | None, eval_stats: Stats | None = None) -> float:
+        """The split's value at the best validation epoch or, without such curves, in `eval_stats`.
+
+        Raises ValueError if neither has the metric.
+        """
+        split = parse_split(self.split)
+        curves = {parse_split(name): each for name, each in (train_stats or {}).items()}
+        own = self._find(curves.get(split), split)
+        guide = self._find(curves.get("validation"), "validation") or own
+        if own and guide:
+            return float(
+                own[min(range(min(len(own), len(guide))), key=lambda i: self._loss(guide[i]))]
+            )
+        if (score := self._find(eval_stats, split)) is None:
+            known = [name for each in (eval_stats or {}).values() for name in each]
+            place = f"the {split} statistics of {self.output_feature!r}"
+            raise ValueError(f"{self.metric!r} is not in {place}. {suggest(self.metric, known)}")
+        return float(score)
 
     def sort_hyperopt_results(self, results: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
         """Best first, with ties in the given order and missing scores last."""
-        sign = loss_sign(self.hyperopt_sampler.goal)
+        return sorted(results, key=lambda result: self._loss(result["metric_score"]))
 
-        def loss(result: dict[str, Any]) -> float:
-            score = result["metric_score"]
-            return math.inf if score is None or not math.isfinite(score) else sign * score
+    def _loss(self, score: float | None) -> float:
+        is_missing = score is None or not math.isfinite(score)
+        return math.inf if is_missing else loss_sign(self._goal) * score  # type: ignore[operator]
 
-        return sorted(results, key=loss)
+    @property
+    def _goal(self) -> str:
+        return self.hyperopt_sampler.goal
+
+    def _find(self, by_feature: Stats | None, split: str) -> Any:
+        """Under Ludwig's keys, or else under a name that a Lightning model would log."""
+        found: Any = (by_feature or {}).get(self.output_feature, {})
+        for part in [self.metric] if self.metric in found else self.metric.split("."):
+            found = found.get(part) if isinstance(found, Mapping) else None
+        if found is not None:
+            return found
+        logged = (by_feature or {}).get("combined", {})
+        names = logged_names(self.metric, self.output_feature, split)
+        return next((logged[name] for name in names if name in logged), None)

@@ -18,6 +18,7 @@ from lightning_hpo.executors.retention import Retention
 from lightning_hpo.executors.settings import plain
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.study import Study
+from lightning_hpo.text import last_line
 from lightning_hpo.training.messages import Began, Ended, Outcome, Report, Train, Verdict
 from lightning_hpo.trial import Decision, State, Trial
 
@@ -131,12 +132,16 @@ class Coordinator:
             trial=trial.id,
             parameters=(parameters := plain(trial.parameters)),
             step=trial.steps,
+            fraction=trial.fraction,
             baseline=trial is self._study.baseline,
             gpus=[gpu.index for gpu in slot.device.gpus],
             worker=(worker := self._pool.worker_in(slot)),
         )
         files.remove("resume", keep=[step])
         self._runs[worker] = _Run(trial, slot)
+        fraction, name = trial.fraction, getattr(self._study.sampler, "fraction_parameter", None)
+        if name is not None and fraction < 1:
+            parameters, fraction = parameters | {name: fraction}, 1.0
         task = Train(
             trial_id=trial.id,
             parameters=parameters,
@@ -148,6 +153,7 @@ class Coordinator:
             can_pause=self._can_pause,
             threads=self._pool.packer.threads,
             memory_mb=self._pool.packer.cap_mb(slot),
+            fraction=fraction,
         )
         self._pool.workers.send(worker, task)
 
@@ -176,7 +182,10 @@ class Coordinator:
             "overhead": round(report.overhead, 4),
             "time_left": self._time_left(),
         }
-        decision = run.decision = self._study.report(trial.id, report.value, **facts)
+        values = (report.value, *report.others)
+        decision = run.decision = self._study.report(trial.id, values, **facts)
+        if report.others:
+            facts["others"] = report.others
         if trial.best_step == trial.steps:
             facts["metrics"] = report.metrics
         epoch = round(report.epoch, 4)
@@ -213,16 +222,23 @@ class Coordinator:
         else:
             self._pool.release(run.slot)
         if ended.outcome is Outcome.PAUSED and run.decision is Decision.PAUSE:
-            self._record("pause", trial=trial.id)
+            self._record("pause", trial=trial.id, stats=ended.stats)
         else:
             self._waiting = [each for each in self._waiting if each is not trial]
             if try_again or ended.outcome is Outcome.PAUSED:
                 self._record("cut", trial=trial.id, cause=ended.error)
                 self._requeue(trial)
             else:
-                self._study.finish(trial.id, error=ended.error)
-                state, reason = str(trial.state), trial.reason
-                self._record("end", trial=trial.id, state=state, reason=reason, error=trial.error)
+                self._study.finish(trial.id, ended.error, ended.score)
+                self._record(
+                    "end",
+                    trial=trial.id,
+                    state=str(trial.state),
+                    reason=trial.reason,
+                    error=trial.error,
+                    score=trial.final_score,
+                    stats=ended.stats,
+                )
                 self._give_up_if_hopeless(ended)
         self._retention.count(trial)
         self._retention.prune(busy=[run.trial.id for run in self._runs.values()])
@@ -271,13 +287,6 @@ class Coordinator:
                 raise SweepError(
                     f"The first {len(first)} trials all failed alike:\n\n{first[0].error}"
                 )
-
-
-def last_line(error: str) -> str:
-    """The line of a traceback that names the exception."""
-    lines = error.rpartition('\n  File "')[2].splitlines()
-    is_traceback = '\n  File "' in error
-    return next((line for line in lines[is_traceback:] if line and line[0] != " "), error.strip())
 
 
 def _cannot_pause(error: str) -> str:

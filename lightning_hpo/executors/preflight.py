@@ -8,7 +8,7 @@ from lightning_hpo.errors import ConfigError, SweepError, under
 from lightning_hpo.executors.pool import Pool
 from lightning_hpo.executors.settings import plain
 from lightning_hpo.executors.workers import Workers
-from lightning_hpo.space import Category, read_space
+from lightning_hpo.space import Category, Parameters, read_space
 from lightning_hpo.training.messages import (
     Check,
     Checked,
@@ -24,23 +24,27 @@ _MOST_PROBES = 12  # each takes a parse of the config, which delays the first tr
 _CHECK_TRIES = 3
 
 
-def probes(parameters: Any, required: bool) -> dict[str, list[Any]]:
-    """Values that show whether the config takes each parameter: its bounds, or its options."""
+def probes(parameters: Parameters, required: bool) -> list[dict[str, Any]]:
+    """Configurations that show whether the config takes each parameter's bounds and options."""
     try:
         with under("hyperopt"):
             space = read_space(parameters)
     except ConfigError:
         if required:
             raise
-        return {}  # a user's own sampler may have its own way to spell a space
-    with under("hyperopt", "parameters"):
-        return {
-            name: plain(each.values[:_MOST_PROBES], (name,))
-            if isinstance(each, Category)
-            # A float between whole bounds shows up an argument that takes only integers.
-            else [each.decode(0.0), each.decode(0.987)]
-            for name, each in space.dimensions.items()
-        }
+        return []  # a user's own sampler may have its own way to spell a space
+    values = {
+        name: each.values[:_MOST_PROBES]
+        if isinstance(each, Category)
+        # A float between whole bounds shows up an argument that takes only integers.
+        else [each.decode(0.0), each.decode(0.987)]
+        for name, each in space.dimensions.items()
+    }
+    samples = (
+        space.build({name: each[index % len(each)] for name, each in values.items()})
+        for index in range(max(map(len, values.values())))
+    )
+    return [plain(sample, ("hyperopt", "parameters")) for sample in samples]
 
 
 def find_gpus(workers: Workers, job: Job, indices: tuple[int, ...] | None) -> FoundGpus:
@@ -56,7 +60,7 @@ def find_gpus(workers: Workers, job: Job, indices: tuple[int, ...] | None) -> Fo
     raise SweepError(f"Looking for GPUs failed. {answer.error}")
 
 
-def check(pool: Pool, values: dict[str, list[Any]]) -> Checked:
+def check(pool: Pool, values: list[dict[str, Any]]) -> Checked:
     for _ in range(_CHECK_TRIES):
         answer = _call(pool.workers, pool.warm_up(), Check(values), pool.retire)
         if isinstance(answer, Checked) and answer.missing:

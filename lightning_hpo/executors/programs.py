@@ -113,8 +113,8 @@ def _follows_fit(given: dict[str, Any]) -> bool:
     return follows
 
 
-def pickled_code(function: Any, plain_data: Any) -> bytes:
-    """What workers cannot import: the function, and the names of `__main__` that are in use."""
+def pickled_code(sent: Any, plain_data: Any) -> bytes:
+    """What workers cannot import: the function or data, and the names of `__main__` that are in use."""
     main = vars(sys.modules["__main__"])
     named = {text.split(".")[1] for text in _texts(plain_data) if text.startswith("__main__.")}
     met: dict[str, Any] = {}  # filled as the rest is pickled, and so pickled last
@@ -132,10 +132,10 @@ def pickled_code(function: Any, plain_data: Any) -> bytes:
             return super().reducer_override(thing)
 
     try:
-        Pickler(file := io.BytesIO()).dump((function, [main.get(name) for name in named], met))
+        Pickler(file := io.BytesIO()).dump((sent, [main.get(name) for name in named], met))
     except Exception as error:
         raise ConfigError(
-            f"The code cannot be sent to the workers: {error}. Create that object inside it."
+            f"This cannot be sent to the workers: {error}. Create that object in the trial."
         ) from error
     return file.getvalue()
 

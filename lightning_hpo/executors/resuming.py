@@ -11,7 +11,16 @@ from lightning_hpo.errors import SweepError
 from lightning_hpo.storage import folder as folders
 from lightning_hpo.storage.journal import JOURNAL, decode, encode
 
-_MUST_MATCH = ("parameters", "metric", "output_feature", "goal", "horizon")
+_MUST_MATCH = (
+    "parameters",
+    "metric",
+    "output_feature",
+    "split",
+    "goal",
+    "horizon",
+    "other_metrics",
+    "other_goals",
+)
 _UNSET = "(not set)"
 
 
@@ -32,7 +41,8 @@ def require_same_sweep(folder: Path, before: dict[str, Any], now: dict[str, Any]
     now = decode(encode(now))
     changes = list(_differences(before["config"], now["config"], ()))
     for key in _MUST_MATCH:
-        changes += _differences(before["hyperopt"][key], now["hyperopt"][key], ("hyperopt", key))
+        values = (each["hyperopt"].get(key) for each in (before, now))
+        changes += _differences(next(values), next(values), ("hyperopt", key))
     for key in ("type", "seed"):
         samplers = (each["hyperopt"]["sampler"].get(key) for each in (before, now))
         changes += _differences(next(samplers), next(samplers), ("hyperopt", "sampler", key))

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
+from lightning_hpo.pareto import pareto_front
 from lightning_hpo.storage.checkpoints import Kind
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.storage.results import ranked
@@ -18,7 +19,7 @@ _KINDS: tuple[Kind, ...] = ("resume", "best")
 
 
 class Retention:
-    """Keeps the best few trials' weights, and paused trials' checkpoints up to a limit."""
+    """Keeps the weights of the best few and the Pareto front, and pauses up to a limit."""
 
     def __init__(self, folder: Path, study: Study, limit_mb: float | None) -> None:
         self._folder, self._study = folder, study
@@ -32,8 +33,10 @@ class Retention:
         """Whether the value just reported may turn out to be the sweep's best."""
         if trial.best_step != trial.steps:
             return False
+        if trial.is_scored_at_end or trial.other_goals or trial.fraction < 1:
+            return trial.is_scored_at_end or trial.fraction == 1
         loss = trial.loss
-        better = [t for t in self._study.trials if t.loss < loss and t.state is not State.FAILED]
+        better = [t for t in self._study.trials if t.loss < loss and t.can_win]
         # A trial that has not ended may still fail, and then its score does not count.
         return len(better) < BEST_FEW or not any(each.state.ended for each in better)
 
@@ -54,6 +57,9 @@ class Retention:
             if t.state is not State.FAILED
         ]
         best = order[:BEST_FEW] + [t for t in order if t.state.ended][: 0 if is_over else 1]
+        if self._study.other_goals:
+            # A trial that is still running may fail, and so leave the front to one that it beat.
+            best += self._study.front + pareto_front(t for t in trials if t.state.ended)
         keep: set[tuple[int, Kind]] = {(trial.id, "best") for trial in best}
         unfinished = [t for t in trials if t.state in (State.RUNNING, State.QUEUED) or t.id in busy]
         keep.update((trial.id, kind) for trial in unfinished for kind in _KINDS)

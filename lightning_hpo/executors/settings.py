@@ -48,20 +48,6 @@ class Limits:
         )
 
 
-def metric_names(metric: str, output_feature: str) -> tuple[str, ...]:
-    """The names under which a model may log Ludwig's validation metric, likeliest first."""
-    prefixes = ("val", "valid", "validation")
-    names = [metric, *(f"{prefix}{gap}{metric}" for prefix in prefixes for gap in "_/")]
-    if re.match(r"(val|valid|validation)[_/]", metric):
-        names = [metric]
-    if output_feature != "combined":
-        parts = [(prefix, output_feature, metric) for prefix in prefixes] + [
-            (output_feature, metric)
-        ]
-        names[:0] = [gap.join(each) for each in parts for gap in "_/"]
-    return tuple(names)
-
-
 def describe(part: object, registry: Mapping[str, type]) -> dict[str, Any]:
     """A sampler, assessor or executor as a config section, with the options that it keeps."""
     kind = type(part)
@@ -76,11 +62,17 @@ def describe(part: object, registry: Mapping[str, type]) -> dict[str, Any]:
 
 
 def plain(data: Any, key: tuple[str, ...] = ()) -> Any:
-    """The data as YAML and JSON can hold it. A class or function becomes its import path."""
+    """The data as YAML and JSON can hold it. A class or function becomes its import path.
+
+    A space's `cutFunc` stays a function, since only the coordinator calls it.
+    """
     if isinstance(data, (np.generic, np.ndarray)):
         data = data.tolist()
     if isinstance(data, Mapping):
-        return {name: plain(value, (*key, str(name))) for name, value in data.items()}
+        return {
+            name: value if name == "cutFunc" else plain(value, (*key, str(name)))
+            for name, value in data.items()
+        }
     if isinstance(data, (list, tuple, range)):
         return [plain(value, (*key, str(index))) for index, value in enumerate(data)]
     if isinstance(data, os.PathLike):

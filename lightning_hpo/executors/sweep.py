@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.errors import SweepError, SweepInterrupted
+from lightning_hpo.executors.audience import Display, open_display, write_reports
 from lightning_hpo.executors.coordinator import Coordinator, DiskTrouble
 from lightning_hpo.executors.pool import Pool
-from lightning_hpo.executors.progress import Progress, counted, say
 from lightning_hpo.executors.resuming import require_same_sweep
 from lightning_hpo.executors.retention import Retention
 from lightning_hpo.storage.files import disk_trouble
@@ -22,6 +22,7 @@ from lightning_hpo.storage.folder import held
 from lightning_hpo.storage.journal import VERSION, JournalWriter, Record
 from lightning_hpo.storage.results import write_results
 from lightning_hpo.study import Study
+from lightning_hpo.text import counted, say
 from lightning_hpo.trial import State
 
 # SLURM kills a job 30 seconds after it sends SIGTERM.
@@ -45,17 +46,26 @@ class Sweep:
         with held(self._folder):
             self._take_up(Record.read(self._folder))
             try:
-                with closing(self._pool.workers), closing(JournalWriter(self._folder)) as journal:
-                    self._coordinate(journal, trial_timeout, disk_limit_mb)
+                with (
+                    closing(self._pool.workers),
+                    closing(open_display(self._folder)) as display,
+                    closing(JournalWriter(self._folder)) as journal,
+                ):
+                    self._coordinate(journal, display, trial_timeout, disk_limit_mb)
             except BaseException as error:
                 with suppress(OSError):
-                    write_results(self._folder)
+                    self._write_files()
                 if isinstance(error, KeyboardInterrupt):
                     raise SweepInterrupted(self._signal or signal.SIGINT) from None
                 raise
-            results = write_results(self._folder)
+            results = self._write_files()
         if self._signal is not None:
             raise SweepInterrupted(self._signal)
+        return results
+
+    def _write_files(self) -> list[dict[str, Any]]:
+        results = write_results(self._folder)
+        write_reports(self._folder)
         return results
 
     def _take_up(self, record: Record) -> None:
@@ -81,22 +91,27 @@ class Sweep:
         return None if limit is None else round(limit - self._seconds(), 3)
 
     def _coordinate(
-        self, journal: JournalWriter, trial_timeout: float | None, disk_limit_mb: float | None
+        self,
+        journal: JournalWriter,
+        display: Display,
+        trial_timeout: float | None,
+        disk_limit_mb: float | None,
     ) -> None:
-        progress = Progress(self._study, self._header["hyperopt"]["metric"])
-
         def record(kind: str, **fields: Any) -> None:
-            event = {"event": kind, "time": self._seconds(), **fields}
+            spent = round(self._study.spent, 4)
+            event = {"event": kind, "time": self._seconds(), "spent": spent, **fields}
             journal.append(event)
-            progress.on_event(event)
+            display.on_event(event)
 
         def on_tick() -> None:
-            progress.tick(self._seconds())
+            display.tick(self._seconds())
             if (time_left := self._time_left()) is not None and time_left <= 0:
                 coordinator.wind_down(_SECONDS_PAST_TIME_LIMIT)
             if self._signal is not None and not self._has_answered_signal:
                 self._has_answered_signal = True
-                say("Saving the running trials. Press Ctrl-C again to quit at once.")
+                record(
+                    "notice", text="Saving the running trials. Press Ctrl-C again to quit at once."
+                )
 
         def on_signal(number: int) -> None:
             if number == self._signal == signal.SIGINT:
@@ -104,7 +119,7 @@ class Sweep:
             self._signal = number
             coordinator.wind_down(_SECONDS_TO_SAVE)
 
-        record("sweep", version=VERSION, id=self._id, **self._header)
+        record("sweep", version=VERSION, id=self._id, clock=time.time(), **self._header)
         retention = Retention(self._folder, self._study, disk_limit_mb)
         coordinator = Coordinator(
             self._study,

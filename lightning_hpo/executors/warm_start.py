@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from lightning_hpo.errors import ConfigError
-from lightning_hpo.space import Category, Integer, Space
+from lightning_hpo.space import Category, Space
 from lightning_hpo.storage.folder import is_sweep
 from lightning_hpo.storage.history import HistoryReader
 from lightning_hpo.storage.results import ranked
-from lightning_hpo.trial import State, Trial
+from lightning_hpo.trial import Trial
 
 _KEY = ("hyperopt", "warm_start")
 
@@ -27,7 +28,7 @@ def earlier_configurations(
     for name in metric_names:
         reader = HistoryReader(Path(folder).expanduser(), name, goal)
         trials = trials or ranked([trial for _, trial in reader.news()])
-    scored = [each for each in trials if each.score is not None and each.state is not State.FAILED]
+    scored = [each for each in trials if each.can_win]
     if not scored:
         raise ConfigError(f"{folder} has no run that was to {goal} {metric_names[0]!r}.", _KEY)
     configurations = [known for each in scored if (known := _within(space, each.parameters))]
@@ -39,15 +40,15 @@ def earlier_configurations(
 
 def _within(space: Space, parameters: Mapping[str, Any]) -> dict[str, Any]:
     earlier = {_bare(name): value for name, value in parameters.items()} | dict(parameters)
-    known = {}
-    for name, dimension in space.dimensions.items():
-        if (key := name if name in earlier else _bare(name)) not in earlier:
-            continue
-        if (value := earlier[key]) in dimension:
-            known[name] = value
-        elif not isinstance(dimension, Category) and type(value) in (int, float):
-            nearest = min(dimension.high, max(dimension.low, value))
-            known[name] = round(nearest) if isinstance(dimension, Integer) else nearest
+    keys = {name: name if name in earlier else _bare(name) for name in space.shapes}
+    known = {name: earlier[key] for name, key in keys.items() if key in earlier}
+    for name in known.keys() & space.dimensions.keys():
+        dimension, value = space.dimensions[name], known[name]
+        is_number = not isinstance(dimension, Category) and type(value) in (int, float)
+        if is_number and math.isfinite(value) and value not in dimension:
+            nearest = min(dimension.high, max(dimension.low, value))  # type: ignore[union-attr]
+            is_valid = nearest in dimension
+            known[name] = nearest if is_valid else dimension.decode(dimension.encode(nearest))
     return known
 
 

@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.executors.progress import counted, describe_parameters
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.storage.results import BEST_CONFIG, BEST_WEIGHTS, STATISTICS
+from lightning_hpo.text import counted, describe_parameters
 
 _TRIALS_SHOWN = 5
 

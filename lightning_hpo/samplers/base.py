@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from lightning_hpo.checks import integer
-from lightning_hpo.goal import parse_goal
+from lightning_hpo.errors import ConfigError
+from lightning_hpo.goal import parse_goals
+from lightning_hpo.space import Parameters
+
+Goal = str | Sequence[str]  # a list has one for each of several metrics
 
 
 class HyperoptSampler(ABC):
@@ -21,9 +25,18 @@ class HyperoptSampler(ABC):
     # Kept by studies, so that a sweep can resume with the very object that it began with.
     trials_drawn = 0
     trials_told: Collection[int] = ()
+    # With several goals, `update` gets a tuple of scores.
+    takes_several_metrics = False
+    other_goals: tuple[str, ...] = ()
 
-    def __init__(self, goal: str, parameters: Mapping[str, Any], batch_size: int = 1) -> None:
-        self.goal = parse_goal(goal)
+    def __init__(self, goal: Goal, parameters: Parameters, batch_size: int = 1) -> None:
+        goals = parse_goals(goal)
+        if len(goals) > 1 and not self.takes_several_metrics:
+            raise ConfigError(
+                f"{type(self).__name__} follows one metric. For several, use mocmaes, tpe, or a "
+                "sampler that does not learn."
+            )
+        self.goal, self.other_goals = goals[0], goals[1:]
         self.parameters = parameters
         self.default_batch_size = batch_size
 
@@ -32,12 +45,15 @@ class HyperoptSampler(ABC):
         """The next configuration. Raises IndexError once finished."""
 
     @abstractmethod
-    def update(self, sampled_parameters: dict[str, Any], metric_score: float) -> None:
+    def update(self, sampled_parameters: dict[str, Any], metric_score: Any) -> None:
         """Learn a configuration's score, which is never negated."""
 
     @abstractmethod
     def finished(self) -> bool:
         """Whether every sample has been handed out, scored or not."""
+
+    def failed(self, sampled_parameters: dict[str, Any]) -> None:  # noqa: B027
+        """A configuration has ended without a score. It gets no `update`."""
 
     def sample_batch(self, batch_size: int | None = None) -> list[dict[str, Any]]:
         """Up to `batch_size` samples. Raises IndexError only if there are none."""
@@ -63,10 +79,31 @@ class HyperoptSampler(ABC):
                 self.trials_drawn += 1
 
 
+class SubsamplingSampler(HyperoptSampler):
+    """Tries some configurations on a fraction of the training data, when a study drives it.
+
+    A Trainer's epochs are shortened to the fraction, unless `fraction_parameter` names an argument
+    through which the user's own code takes it.
+    """
+
+    fraction_parameter: str | None = None
+
+    @abstractmethod
+    def sample_with_fraction(self) -> tuple[dict[str, Any], float]: ...
+
+    @abstractmethod
+    def update_with_fraction(
+        self, sampled_parameters: dict[str, Any], metric_score: float, fraction: float
+    ) -> None:
+        """The score is NaN if there is none."""
+
+
 class CountedSampler(HyperoptSampler):
     """A sampler whose n-th sample depends on n alone, so that it resumes exactly."""
 
-    def __init__(self, goal: str, parameters: Mapping[str, Any], num_samples: int | None) -> None:
+    takes_several_metrics = True
+
+    def __init__(self, goal: Goal, parameters: Parameters, num_samples: int | None) -> None:
         super().__init__(goal, parameters, batch_size=num_samples or 1)
         self.num_samples = num_samples
         self._drawn = 0

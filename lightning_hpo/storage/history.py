@@ -5,18 +5,54 @@ from __future__ import annotations
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from lightning_hpo.errors import SweepError
-from lightning_hpo.storage.journal import JOURNAL, VERSION, JournalWriter, Record, events_in
+from lightning_hpo.storage.journal import (
+    JOURNAL,
+    VERSION,
+    JournalWriter,
+    Record,
+    events_in,
+    read_events,
+)
 from lightning_hpo.trial import State, Trial
 
 _RUN = "run-"
+_TIME = "%Y%m%d-%H%M%S"
 
 
 def new_run_name() -> str:
-    return f"{_RUN}{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:12]}"
+    return f"{_RUN}{time.strftime(_TIME)}-{uuid.uuid4().hex[:12]}"
+
+
+def folder_events(folder: Path) -> Iterator[dict[str, Any]]:
+    """A sweep's events or, in a history folder, those of the runs as if they were one sweep's.
+
+    Only runs with the newest one's metric and goal count. Their "start" events name them as `run`.
+    """
+    has_sweep = False
+    for event in read_events(folder):
+        has_sweep = True
+        yield event
+    runs = []
+    for path in [] if has_sweep else sorted((folder / JOURNAL).glob(f"{_RUN}*.jsonl")):
+        with suppress(OSError, SweepError, ValueError):  # deleted, another user's, or damaged
+            began = time.mktime(time.strptime(path.stem.rpartition("-")[0], _RUN + _TIME))
+            header, start, *rest = events_in(path)
+            runs.append((began, header, [start | {"run": path.stem}, *rest]))
+    runs = [run for run in runs if run[1]["hyperopt"] == runs[-1][1]["hyperopt"]]
+    yield from (header for _, header, _ in runs[-1:])
+    events = [
+        event | {"trial": trial, "time": event["time"] + began - runs[0][0]}
+        for trial, (began, _, own) in enumerate(runs)
+        for event in own
+    ]
+    starts = [event for event in events if event["event"] == "start"]
+    yield from starts
+    yield from sorted((e for e in events if e["event"] != "start"), key=lambda e: e["time"])
 
 
 class RunJournal:
@@ -73,6 +109,5 @@ class HistoryReader:
 
     def _comparable(self, record: Record) -> list[Trial]:
         settings = record.header["hyperopt"] if record.header else {}
-        return (
-            record.trials if (settings.get("metric"), settings.get("goal")) == self._measure else []
-        )
+        is_alike = (settings.get("metric"), settings.get("goal")) == self._measure
+        return [trial for trial in record.trials if is_alike and trial.fraction == 1]

@@ -99,6 +99,8 @@ class Record:
     trials: list[Trial] = field(default_factory=list)
     # For each trial, all that was logged at each step that improved its score.
     metrics: list[dict[int, dict[str, float]]] = field(default_factory=list)
+    # By trial: its `training` values at each step, and all that its `test` logged.
+    stats: dict[int, dict[str, Any]] = field(default_factory=dict)
     baseline: int | None = None  # the trial of the user's own configuration
     gpus_per_trial: int = 0
     seconds: float = 0.0
@@ -111,19 +113,17 @@ class Record:
     def of(cls, events: Iterable[dict[str, Any]]) -> Record:
         record = cls()
         for event in events:
-            record._apply(event)
+            record.apply(event)
         return record
 
-    def _apply(self, event: dict[str, Any]) -> None:
+    def apply(self, event: dict[str, Any]) -> None:
         kind, self.seconds = event["event"], event["time"]
         if kind == "sweep":
             self.header = event
         if "trial" not in event or self.header is None:
             return
         if event["trial"] == len(self.trials):
-            goal = self.header["hyperopt"]["goal"]
-            self.trials.append(Trial(event["trial"], event["parameters"], goal, starts=0))
-            self.metrics.append({})
+            self._add_trial(event, self.header["hyperopt"])
         trial = self.trials[event["trial"]]
         if kind == "start":
             trial.rewind(event["step"])
@@ -132,7 +132,7 @@ class Record:
             self.baseline = trial.id if event["baseline"] else self.baseline
             trial.state, trial.reason, trial.error = State.QUEUED, None, None
         elif kind == "report":
-            trial.record(event["value"])
+            trial.record(event["value"], event.get("others", ()))
             trial.horizon, trial.earliest = event["horizon"], event.get("earliest", 1)
             trial.reports_per_epoch = event["reports_per_epoch"]
             trial.seconds += event.get("seconds", 0.0)
@@ -144,3 +144,14 @@ class Record:
         elif kind == "end":
             trial.state = State(event["state"])
             trial.reason, trial.error = event["reason"], event["error"]
+            trial.final_score = event.get("score")
+        if "stats" in event:
+            self.stats[trial.id] = event["stats"]
+
+    def _add_trial(self, start: dict[str, Any], settings: dict[str, Any]) -> None:
+        trial = Trial(start["trial"], start["parameters"], settings["goal"], starts=0)
+        trial.fraction = start.get("fraction", 1.0)
+        trial.other_goals = tuple(settings.get("other_goals", ()))
+        trial.is_scored_at_end = settings.get("split", "validation") != "validation"
+        self.trials.append(trial)
+        self.metrics.append({})

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from lightning_hpo.overrides import merged
+from lightning_hpo.pareto import pareto_front
 from lightning_hpo.storage.files import replacing
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.storage.journal import Record
@@ -21,8 +22,10 @@ BEST_WEIGHTS = "best.ckpt"
 
 
 def ranked(trials: list[Trial]) -> list[Trial]:
-    """Best first, with ties in trial order and failures last."""
-    return sorted(trials, key=lambda trial: (trial.state is State.FAILED, trial.loss, trial.id))
+    """Best first, with ties in trial order. Those on a part of the data follow, then failures."""
+    return sorted(
+        trials, key=lambda t: (t.state is State.FAILED, not t.can_win, -t.fraction, t.loss, t.id)
+    )
 
 
 def write_results(folder: Path) -> list[dict[str, Any]]:
@@ -34,12 +37,15 @@ def write_results(folder: Path) -> list[dict[str, Any]]:
         _forget_unsaved_best(folder, trial)
     trials = ranked([trial for trial in record.trials if trial.values or trial.state.ended])
     results = [_result(trial, record) for trial in trials]
+    if record.header["hyperopt"].get("other_metrics"):
+        front = {trial.id for trial in pareto_front(trials)}
+        results = [result | {"pareto": result["trial_id"] in front} for result in results]
     statistics = {"hyperopt_config": record.header["hyperopt"], "hyperopt_results": results}
     # Strict JSON has no NaN or infinity, so they become null.
     text = json.dumps(json.loads(json.dumps(statistics), parse_constant=lambda _: None), indent=1)
     with replacing(folder / STATISTICS) as file:
         file.write(text.encode())
-    if results and results[0]["metric_score"] is not None:
+    if trials and trials[0].can_win:
         config = record.header["config"]
         if record.gpus_per_trial and config.get("trainer", {}).get("devices") in (None, "auto"):
             config = merged(config, {"trainer.devices": record.gpus_per_trial})  # not all there are
@@ -61,17 +67,26 @@ def _result(trial: Trial, record: Record) -> dict[str, Any]:
     assert record.header is not None
     settings = record.header["hyperopt"]
     feature, metric = settings["output_feature"], settings["metric"]
-    score = None if trial.state is State.FAILED else trial.score
-    logged = record.metrics[trial.id].get(trial.best_step, {})
+    score = trial.score if trial.can_win else None
+    stats = record.stats.get(trial.id, {})
+    logged = stats.get("test") or record.metrics[trial.id].get(trial.best_step, {})
+    curves = {"training": stats.get("training"), "validation": trial.values}
     result = {
         "trial_id": trial.id,
         "parameters": trial.parameters,
         "metric_score": score,
         "status": str(trial.state if trial.state.ended else State.STOPPED),
         "curve": trial.values,
-        "training_stats": {settings["split"]: {feature: {metric: trial.values}}},
+        "training_stats": {k: {feature: {metric: v}} for k, v in curves.items() if v is not None},
         "eval_stats": {feature: {} if score is None else logged | {metric: score}},
     }
+    if trial.other_goals:
+        names = (metric, *settings["other_metrics"])
+        result["metric_scores"] = (
+            dict(zip(names, trial.scores, strict=True)) if trial.can_win else None
+        )
+    if trial.fraction < 1:
+        result["data_fraction"] = trial.fraction
     if trial.id == record.baseline:
         result["baseline"] = True
     if trial.state is State.FAILED:

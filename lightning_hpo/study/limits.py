@@ -38,9 +38,10 @@ class Limits:
         """Bring `spent` up to date with the trial."""
         horizon = trial.horizon or self.horizon
         share = (trial.steps + trial.lost_steps) / horizon if horizon else 0.0
-        if not horizon and trial.state.ended and trial.score is not None:
+        if not horizon and trial.state.ended and trial.best_step:
             share = 1.0
-        if trial.state is State.FAILED or (trial.state.ended and trial.score is None):
+        share *= trial.fraction
+        if trial.state is State.FAILED or (trial.state.ended and not trial.best_step):
             share = max(share, _LEAST_FAILURE_COST)
         self.spent += share - self._charged.get(trial.id, 0.0)
         self._charged[trial.id] = share
@@ -76,7 +77,8 @@ class Limits:
 
     def _share(self, trial: Trial | None, until: int | None = None) -> float:
         horizon = self._horizon(trial)
-        return self._steps(trial, until) / horizon if horizon else 1.0
+        share = self._steps(trial, until) / horizon if horizon else 1.0
+        return share * (trial.fraction if trial else 1.0)
 
     def _seconds(self, trial: Trial | None, until: int | None = None) -> float:
         return self.costs.start_seconds + self._steps(trial, until) * self.costs.step_seconds(trial)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from lightning_hpo.assessors.ladder import Ladder
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.samplers.surrogate import USUAL_SLOPE, Results, Surrogate
-from lightning_hpo.space import Space, read_space
+from lightning_hpo.space import Parameters, Space, read_space
 from lightning_hpo.trial import Trial
 
 _OPENING = 12  # runs to compare before any is promoted
@@ -22,12 +20,12 @@ _GAIN_THAT_HALVES_TRUST = 4.0  # in units of the best run's lead over the median
 class Outlook:
     """Joins the ladder's results and the trials' configurations in a surrogate."""
 
-    def __init__(self, ladder: Ladder, parameters: Mapping[str, Any]) -> None:
+    def __init__(self, ladder: Ladder, parameters: Parameters) -> None:
         self._ladder = ladder
         try:
             self._space = read_space(parameters)
         except ConfigError:  # a user's own sampler may spell its space in its own way
-            self._space = Space({})
+            self._space = Space()
         self._surrogate = Surrogate(self._space)
 
     @property

@@ -2,40 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from lightning_hpo.assessors import Assessor, assessor_registry
 from lightning_hpo.assessors.base import stated_mode
 from lightning_hpo.checks import accepted_options, integer, keyword
-from lightning_hpo.goal import agreed_goal
+from lightning_hpo.goal import agreed_goals, parse_goals
 from lightning_hpo.samplers import HyperoptSampler, sampler_registry
+from lightning_hpo.samplers.base import Goal
+from lightning_hpo.space import Parameters
 
 
 def assemble(
-    parameters: Mapping[str, Any],
-    goal: str | None,
+    parameters: Parameters,
+    goal: Goal | None,
     seed: int,
     sampler: str | HyperoptSampler | None,
     assessor: str | Assessor | None,
-) -> tuple[str, HyperoptSampler, Assessor | None]:
-    """The direction, the sampler and the assessor, with the defaults filled in."""
+) -> tuple[tuple[str, ...], HyperoptSampler, Assessor | None]:
+    """The directions, the sampler and the assessor, with the defaults filled in."""
     if sampler is None:
-        sampler, assessor = "bayes", "halving" if assessor is None else assessor
+        sampler = "mocmaes" if goal is not None and len(parse_goals(goal)) > 1 else "bayes"
+        assessor = "halving" if assessor is None else assessor
     if isinstance(assessor, str):
         assessor = assessor_registry[keyword(assessor, assessor_registry, "assessor")]()
-    stated = {
-        "goal": goal,
-        "the sampler": getattr(sampler, "goal", None),
-        "the assessor": stated_mode(assessor),
-    }
-    goal = agreed_goal(stated) or "minimize"
+    goals = goals_of(goal, sampler, assessor) or ("minimize",)
     if isinstance(sampler, str):
         kind = sampler_registry[keyword(sampler, sampler_registry, "sampler")]
         endless: Any = {"num_samples": None} if "num_samples" in accepted_options(kind) else {}
-        sampler = kind(goal, parameters, **endless)
+        sampler = kind(goals if goals[1:] else goals[0], parameters, **endless)
     if sampler.seed is None:
         sampler.seed = integer(seed, "seed", least=0)
     if assessor is not None:
-        assessor.optimize_mode = goal
-    return goal, sampler, assessor
+        assessor.optimize_mode = goals[0]
+    return goals, sampler, assessor
+
+
+def goals_of(goal: Goal | None, sampler: Any, assessor: Any) -> tuple[str, ...]:
+    """The directions that any of them states; none if none does. A mere name states nothing."""
+    own = (sampler.goal, *sampler.other_goals) if isinstance(sampler, HyperoptSampler) else None
+    mode = None if isinstance(assessor, str) else stated_mode(assessor)
+    return agreed_goals({"goal": goal, "the sampler": own}, {"the assessor": mode})

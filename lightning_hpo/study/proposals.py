@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_hpo.samplers import BayesSampler, HyperoptSampler
+from lightning_hpo.samplers.base import SubsamplingSampler
 from lightning_hpo.space import Space
 from lightning_hpo.study.outlook import Outlook
 from lightning_hpo.trial import State, Trial
@@ -21,14 +23,15 @@ def best_few(
     taken: Sequence[Mapping[str, Any]],
 ) -> list[dict[str, Any]]:
     """A parameter that is new gets the user's own value, or else the middle of its range."""
-    fill = {
-        name: own[name] if name in own and own[name] in dimension else dimension.decode(0.5)
-        for name, dimension in space.dimensions.items()
-    }
+    middle = {name: dimension.decode(0.5) for name, dimension in space.dimensions.items()}
     chosen: list[dict[str, Any]] = []
-    for configuration in (fill | dict(each) for each in earlier):
-        if len(chosen) < _CARRIED_OVER and configuration not in (*taken, *chosen):
+    for each in earlier:
+        given = (*space.split(own).items(), *space.split(each).items())
+        configuration = space.build(middle | {n: v for n, v in given if v in space.dimensions[n]})
+        if configuration not in (*taken, *chosen):
             chosen.append(copy.deepcopy(configuration))
+        if len(chosen) == _CARRIED_OVER:
+            break
     return chosen
 
 
@@ -43,14 +46,18 @@ class Proposals:
     def finished(self) -> bool:
         return self._exhausted or self.sampler.finished()
 
-    def draw(self) -> dict[str, Any] | None:
+    def draw(self) -> tuple[dict[str, Any], float] | None:
+        """A configuration, and the fraction of the data to train it on."""
         try:
-            sample = copy.deepcopy(dict(self.sampler.sample()))
+            if isinstance(self.sampler, SubsamplingSampler):
+                sample, fraction = self.sampler.sample_with_fraction()
+            else:
+                sample, fraction = self.sampler.sample(), 1.0
         except IndexError:
             self._exhausted = True
             return None
         self.sampler.trials_drawn += 1
-        return sample
+        return copy.deepcopy(dict(sample)), fraction
 
     def place(self, trial: Trial) -> None:
         """The trial's configuration is new to the study, or has been revised."""
@@ -59,11 +66,20 @@ class Proposals:
 
     def tell(self, trial: Trial) -> None:
         """The trial has ended or paused; most that pause never go on, so this cannot wait."""
-        if trial.score is None or trial.state is State.FAILED or trial.id in self._told:
+        if trial.id in self._told:
             return
         self._told.add(trial.id)
         self.sampler.trials_told = self._told
-        self.sampler.update(copy.deepcopy(trial.parameters), trial.score)
+        parameters = copy.deepcopy(trial.parameters)
+        score = None if trial.state is State.FAILED else trial.score
+        if isinstance(self.sampler, SubsamplingSampler):
+            self.sampler.update_with_fraction(
+                parameters, math.nan if score is None else score, trial.fraction
+            )
+        elif score is None:
+            self.sampler.failed(parameters)
+        else:
+            self.sampler.update(parameters, trial.scores if trial.other_goals else score)
 
     def restore(self, trials: Sequence[Trial]) -> None:
         self.sampler.skip(len(trials))
@@ -82,8 +98,8 @@ class GuidedProposals(Proposals):
         super().__init__(sampler)
         self._outlook = outlook
 
-    def draw(self) -> dict[str, Any]:
-        return self.sampler.propose(self._outlook.surrogate(), self._outlook.opening)
+    def draw(self) -> tuple[dict[str, Any], float]:
+        return self.sampler.propose(self._outlook.surrogate(), self._outlook.opening), 1.0
 
     def place(self, trial: Trial) -> None:
         super().place(trial)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from lightning_hpo.assessors.ladder import Ladder
 from lightning_hpo.assessors.rungs import Plan
 from lightning_hpo.goal import loss_sign
+from lightning_hpo.pareto import dominates
 from lightning_hpo.study.limits import Limits
 from lightning_hpo.trial import State, Trial
 
@@ -20,6 +21,8 @@ class Roster:
         self.queued: set[int] = set()
         self.due: dict[int, int] = {}  # the step at which a running trial is next judged
         self.pausable = False  # whether any report has allowed a pause
+        self.on_all_data = 0  # how many trials are
+        self.fractions = 0.0  # of the data, summed over the trials
         self._learned_horizon: int | None = None
         self._workers = 1  # the most trials that have run at once
 
@@ -35,6 +38,8 @@ class Roster:
     def add(self, trial: Trial) -> Trial:
         self.trials.append(trial)
         self.ladder.add()
+        self.on_all_data += trial.fraction == 1
+        self.fractions = round(self.fractions + trial.fraction, 9)
         return trial
 
     def restore(self, trials: Iterable[Trial]) -> None:
@@ -65,12 +70,21 @@ class Roster:
             run.plan = plan
             self._review()
 
-    def record(self, trial: Trial, value: float) -> None:
-        trial.record(value)
+    def record(self, trial: Trial, value: float, others: Sequence[float]) -> None:
+        trial.record(value, others)
         self.limits.charge(trial)
         self.ladder.extend(self.ladder.runs[trial.id], [loss_sign(trial.goal) * value])
         if trial.best_step == trial.steps:
             self._elect_leader([trial, self.leader or trial])
+
+    def holds_its_own(self, trial: Trial) -> bool:
+        """Whether no other trial was ahead on every metric after as much training."""
+        for rival, run in zip(self.trials, self.ladder.runs, strict=True):
+            if rival.can_win:
+                by_then = run.bests[min(trial.steps, run.steps) - 1]
+                if dominates((by_then, *rival.losses[1:]), trial.losses):
+                    return False
+        return True
 
     def move(self, trial: Trial, state: State) -> None:
         trial.state = state
@@ -83,6 +97,8 @@ class Roster:
         if state is State.FAILED and trial is self.leader:
             self._elect_leader(self.trials)
         if state is State.COMPLETED:
+            if trial.is_scored_at_end:
+                self._elect_leader([trial, self.leader or trial])
             self._learn_horizon(trial)
 
     def rewind(self, trial: Trial, steps: int, state: State) -> None:
@@ -125,5 +141,5 @@ class Roster:
             self.limits.charge(trial)
 
     def _elect_leader(self, among: Iterable[Trial]) -> None:
-        scored = (trial for trial in among if trial.best_step and trial.state is not State.FAILED)
+        scored = (trial for trial in among if trial.can_win)
         self.leader = min(scored, key=lambda trial: (trial.loss, trial.id), default=None)

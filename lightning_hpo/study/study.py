@@ -10,8 +10,10 @@ from typing import Any
 from lightning_hpo.assessors import Assessor, HalvingAssessor
 from lightning_hpo.checks import integer, number
 from lightning_hpo.errors import ConfigError
+from lightning_hpo.pareto import pareto_front
 from lightning_hpo.samplers import BayesSampler, HyperoptSampler
-from lightning_hpo.space import read_space
+from lightning_hpo.samplers.base import Goal, SubsamplingSampler
+from lightning_hpo.space import Parameters, read_space
 from lightning_hpo.study.allocation import Allocation
 from lightning_hpo.study.limits import Limits
 from lightning_hpo.study.outlook import Outlook
@@ -29,12 +31,15 @@ class Study:
     on for as long as it is asked. `first` is the configuration that the user already has. Unless
     a sampler is named, it runs first, if it lies in the space, and trains to its end. `earlier`
     holds the configurations of an earlier search, best first; the best few are tried next.
+
+    With a list of goals, each report has a value for each. With `scored_at_end`, the reports only
+    guide the stopping, and `finish` brings the score.
     """
 
     def __init__(
         self,
-        parameters: Mapping[str, Any],
-        goal: str | None = None,
+        parameters: Parameters,
+        goal: Goal | None = None,
         seed: int = 0,
         sampler: str | HyperoptSampler | None = None,
         assessor: str | Assessor | None = None,
@@ -43,31 +48,35 @@ class Study:
         num_samples: int | None = None,
         first: Mapping[str, Any] | None = None,
         earlier: Sequence[Mapping[str, Any]] = (),
+        scored_at_end: bool = False,
     ) -> None:
-        self.goal, self.sampler, self.assessor = assemble(parameters, goal, seed, sampler, assessor)
+        goals, self.sampler, self.assessor = assemble(parameters, goal, seed, sampler, assessor)
+        self.goal, self.other_goals = goals[0], goals[1:]
+        self._scored_at_end = scored_at_end
         self.budget = None if budget is None else number(budget, "budget", least=1)
         self.num_samples = None if num_samples is None else integer(num_samples, "num_samples", 1)
         self._first = None
-        if sampler is None and first is not None and first in read_space(parameters):
-            self._first = {name: copy.deepcopy(first[name]) for name in parameters}
+        if sampler is None and first is not None and first in (space := read_space(parameters)):
+            self._first = copy.deepcopy(space.build(space.split(first)))
 
         # With nothing to cut trials short the budget is a count, which no crash can change.
         self._roster = Roster(Limits(None if self.assessor is None else self.budget))
         self._outlook = Outlook(self._roster.ladder, parameters)
-        halves = isinstance(self.assessor, HalvingAssessor)
+        # Pausing ranks all trials by one curve. Where that is not the whole story, halving stops.
+        subsamples = isinstance(self.sampler, SubsamplingSampler)
+        has_one_ranking = not (self.other_goals or scored_at_end or subsamples)
+        halves = isinstance(self.assessor, HalvingAssessor) and has_one_ranking
         self._allocation = Allocation(self._roster.ladder, self._outlook) if halves else None
         self._judge = None if halves else self.assessor  # an assessor that can only stop
         self._scheduler = Scheduler(self._roster, self._allocation, self._first is not None)
         self._proposals = Proposals(self.sampler)
-        if type(self.sampler) is BayesSampler and not self.sampler.has_scores:
+        if type(self.sampler) is BayesSampler and has_one_ranking and not self.sampler.has_scores:
             self._proposals = GuidedProposals(self.sampler, self._outlook)
         self._planned = [] if self._first is None else [self._first]
         if earlier:
-            if not isinstance(self._proposals, GuidedProposals):
+            if sampler is not None and not isinstance(self.sampler, BayesSampler):
                 raise ConfigError("A warm start needs the default search, or `sampler: bayes`.")
-            self._planned += best_few(
-                earlier, self._proposals.sampler.space, first or {}, self._planned
-            )
+            self._planned += best_few(earlier, read_space(parameters), first or {}, self._planned)
 
     @property
     def trials(self) -> list[Trial]:
@@ -78,6 +87,11 @@ class Study:
     def leader(self) -> Trial | None:
         """The trial with the best score, among those that have not failed."""
         return self._roster.leader
+
+    @property
+    def front(self) -> list[Trial]:
+        """The trials that no other beats on every metric."""
+        return pareto_front(self.trials)
 
     @property
     def pauses(self) -> bool:
@@ -107,10 +121,11 @@ class Study:
             if stretch.trial is not None:
                 return self._resume(stretch.trial)
             is_planned = len(self.trials) < len(self._planned)
-            parameters = self._planned[len(self.trials)] if is_planned else self._proposals.draw()
-            if parameters is not None:
-                trial = self._roster.add(Trial(len(self.trials), parameters, self.goal))
-                self._place(trial)
+            drawn = (self._planned[len(self.trials)], 1.0) if is_planned else self._proposals.draw()
+            if drawn is not None:
+                trial = Trial(len(self.trials), drawn[0], self.goal, fraction=drawn[1])
+                trial.other_goals, trial.is_scored_at_end = self.other_goals, self._scored_at_end
+                self._place(self._roster.add(trial))
                 return trial
         return None
 
@@ -123,7 +138,7 @@ class Study:
     def report(
         self,
         trial_id: int,
-        value: float,
+        value: float | Sequence[float],
         horizon: int | None = None,
         *,
         can_pause: bool = True,
@@ -144,7 +159,8 @@ class Study:
             overhead: Seconds spent on starting, saving and resuming since the last report.
             time_left: Seconds until the sweep's time limit.
         """
-        roster, trial, value = self._roster, self._roster[trial_id], float(value)
+        roster, trial = self._roster, self._roster[trial_id]
+        value, *others = self._one_for_each_goal(value)
         trial.horizon = None if horizon is None else integer(horizon, "horizon", least=1)
         trial.earliest, trial.reports_per_epoch = earliest, reports_per_epoch
         roster.pausable |= can_pause
@@ -152,11 +168,13 @@ class Study:
         if trial.state in (State.PAUSED, State.QUEUED):
             roster.move(trial, State.RUNNING)
         roster.schedule(trial)
-        roster.record(trial, value)
+        roster.record(trial, value, others)
         if trial.state.ended:
             return Decision.STOP
         if not math.isfinite(value):
             return self._stop(trial, f"the metric became {value}")
+        if trial.fraction < 1:  # it is cheap, and its curve is not comparable with the others
+            return Decision.CONTINUE
 
         horizon, good = roster.plan(trial).horizon, True
         if self._judge:
@@ -164,7 +182,7 @@ class Study:
             good = bool(self._judge.assess_trial(trial.id, list(trial.values)))
         if trial is self.baseline or not earliest <= trial.steps < (horizon or math.inf):
             return Decision.CONTINUE
-        if self._judge and not good:
+        if self._judge and not good and not (others and roster.holds_its_own(trial)):
             return self._stop(trial, self._judge.explain(trial.id) or "the assessor judged it bad")
         if self._allocation and trial.steps >= roster.due.get(trial.id, math.inf):
             if can_pause:
@@ -172,14 +190,16 @@ class Study:
             return self._stop_or_continue(trial, self._allocation, time_left)
         return Decision.CONTINUE
 
-    def finish(self, trial_id: int, error: str | None = None) -> None:
+    def finish(self, trial_id: int, error: str | None = None, score: float | None = None) -> None:
         """The trial ended by itself or, with `error`, failed. It may have been told to pause."""
         trial = self._roster[trial_id]
+        trial.final_score = score if score is not None and math.isfinite(score) else None
         if error is not None:
             trial.error = error
             self._end(trial, State.FAILED)
         elif not trial.state.ended:
             self._end(trial, State.COMPLETED)
+        self._proposals.tell(trial)
 
     def requeue(self, trial_id: int, steps: int) -> None:
         """The trial was cut off, in any state. It is handed out again first, from `steps` on."""
@@ -208,7 +228,7 @@ class Study:
         self._proposals.restore(self.trials)
         for trial in self.trials:
             self._place(trial)
-            if self._judge and trial.state.ended:
+            if self._judge and trial.state.ended and trial.fraction == 1:
                 horizon = self._roster.plan(trial).horizon
                 self._judge.trial_plan(trial.id, horizon, trial.reports_per_epoch)
                 self._judge.recall(trial.id, list(trial.values), trial.state is State.COMPLETED)
@@ -222,9 +242,23 @@ class Study:
         return ([leader] if leader else []) + [trial for trial in prospects if trial is not leader]
 
     def _can_add(self) -> bool:
-        if len(self.trials) >= (self.num_samples or math.inf) or self._proposals.finished():
+        roster = self._roster
+        if roster.on_all_data >= (self.num_samples or math.inf) or self._proposals.finished():
             return False
-        return self.assessor is not None or len(self.trials) + 1 <= (self.budget or math.inf)
+        return self.assessor is not None or roster.fractions + 1 <= (self.budget or math.inf)
+
+    def _one_for_each_goal(self, value: Any) -> list[float]:
+        values = list(
+            map(
+                float,
+                value if getattr(value, "ndim", 1) and isinstance(value, Iterable) else [value],
+            )
+        )
+        if len(values) != 1 + len(self.other_goals):
+            raise ValueError(
+                f"Expected a value for each of {1 + len(self.other_goals)} goals, got {value!r}."
+            )
+        return values
 
     def _place(self, trial: Trial) -> None:
         self._outlook.place(trial)
@@ -267,6 +301,7 @@ class Study:
     def _end(self, trial: Trial, state: State) -> None:
         had_ended = trial.state.ended
         self._roster.move(trial, state)
-        self._proposals.tell(trial)
-        if self._judge and not had_ended:
+        if not self._scored_at_end:
+            self._proposals.tell(trial)
+        if self._judge and not had_ended and trial.fraction == 1:
             self._judge.trial_end(trial.id, state is State.COMPLETED)

@@ -24,13 +24,15 @@ from lightning_hpo.errors import ConfigError
 from lightning_hpo.overrides import CLASS_KEYS, class_specs, locate, merged, value_at
 from lightning_hpo.training.build import Builder, class_path_of
 from lightning_hpo.training.messages import Checked
+from lightning_hpo.training.namespaces import in_each
 
 # Or that would change the settings of the process.
 _NEED_THEIR_DEVICE = ("devices", "strategy", "precision", "deterministic", "benchmark", "profiler")
 
 
-def check(builder: Builder, config: dict[str, Any], probes: Mapping[str, list[Any]]) -> Checked:
-    """Parse the config with each of the probe values in it."""
+def check(builder: Builder, config: dict[str, Any], samples: list[dict[str, Any]]) -> Checked:
+    """Parse the config with each of the samples in it."""
+    probes = {name: [s[name] for s in samples if name in s] for each in samples for name in each}
     full = None
     with suppress(ConfigError):  # the config may leave a required value to the sweep
         parsed = _parse(builder, config)
@@ -40,8 +42,7 @@ def check(builder: Builder, config: dict[str, Any], probes: Mapping[str, list[An
         )  # addresses differ each time
     if missing := _missing_parents(config, full or {}, probes):
         return Checked({}, {}, "", missing)
-    for index in range(max(map(len, probes.values()), default=0)):
-        sample = {name: values[index % len(values)] for name, values in probes.items()}
+    for sample in samples:
         try:
             _parse(builder, merged(config, sample))
         except ConfigError as error:
@@ -55,6 +56,14 @@ def check(builder: Builder, config: dict[str, Any], probes: Mapping[str, list[An
             own[name] = _as_written(value_at(config, name), own[name], probes[name])
     defaults = {section: full.get(section) for section in ("model", "data")}
     return Checked(own, defaults, _source_digest(defaults))
+
+
+def require_test_step(config: Mapping[str, Any]) -> None:
+    model = pkgutil.resolve_name(class_path_of(config["model"]))
+    if model.test_step in (each.test_step for each in in_each("LightningModule")):
+        raise ConfigError(
+            f"is `test`, but {model.__name__} has no test_step.", ("hyperopt", "split")
+        )
 
 
 def _missing_parents(config: Any, full: Any, names: Iterable[str]) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class Host:
                 setattr(owner, name, wrap(original))
             yield
 
-    def report(self, value: float, horizon: int | None, weights: Any) -> None:
+    def report(self, value: Any, horizon: int | None, weights: Any) -> None:
         self._step(lambda: self.session.report(value, horizon, weights))
 
     def _wrapped(self, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -71,7 +71,10 @@ class Host:
                 return self._step(lambda: self._fit(trainer, method, call))
             if path := call.arguments.get("ckpt_path"):
                 call.arguments["ckpt_path"] = outputs.as_written(path, self.session.task)
-            return method(*call.args, **call.kwargs)
+            result = method(*call.args, **call.kwargs)
+            if method.__name__ == "test":
+                self._step(lambda: self.session.take_test_score(trainer))
+            return result
 
         return wrapper
 
@@ -109,12 +112,13 @@ class Host:
             raise Unwind
 
     def run(self, code: Callable[[], Any]) -> None:
-        """Run the user's code to its end. A number that it returns stands in for any reports."""
+        """Run the user's code to its end. A score that it returns stands in for any reports."""
         try:
             with self.following():
                 result = code()
-                if hasattr(result, "__float__") and self.session.is_silent:
-                    self.report(float(result), 1, None)
+                is_score = hasattr(result, "__float__") or isinstance(result, (tuple, list, dict))
+                if is_score and self.session.is_silent:
+                    self.report(result, 1, None)
         except SystemExit as error:
             is_in_order = not error.code and self.session.outcome_so_far() is not None
             self.session.close(None if is_in_order else error)

@@ -12,6 +12,27 @@ from lightning_hpo.trial import Decision
 
 
 @dataclass(frozen=True)
+class Scoring:
+    """What a trial looks for besides its curve. Each metric has several possible names."""
+
+    split: str = "validation"
+    training_names: tuple[str, ...] = ()
+    test_names: tuple[str, ...] = ()
+    other_metrics: tuple[tuple[str, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of Ludwig's arguments to `execute` that act within a trial."""
+
+    model_load_path: str | None = None
+    allow_parallel_threads: bool = True
+    skip_save_model: bool = False
+    skip_save_progress: bool = False
+    skip_save_log: bool = False
+
+
+@dataclass(frozen=True)
 class Job:
     """What all trials of a sweep have in common."""
 
@@ -19,7 +40,9 @@ class Job:
     metric_names: tuple[str, ...]
     horizon_epochs: float | None
     import_paths: tuple[str, ...]
-    pickled_code: bytes  # the function to call, or the config's classes from `__main__`
+    pickled_code: bytes  # the function or the data, and the config's classes from `__main__`
+    scoring: Scoring = Scoring()
+    options: Options = Options()
 
 
 @dataclass(frozen=True)
@@ -64,7 +87,7 @@ class WarmUp:
 class Check:
     """Answered with `Checked`, or with the ConfigError that was found."""
 
-    probes: dict[str, list[Any]]  # values to try for each parameter
+    probes: list[dict[str, Any]]  # configurations to try
 
 
 @dataclass(frozen=True)
@@ -90,6 +113,7 @@ class Train:
     can_pause: bool
     threads: int
     memory_mb: float | None
+    fraction: float = 1.0  # of each epoch
 
 
 @dataclass(frozen=True)
@@ -123,6 +147,7 @@ class Report:
     overhead: float
     metrics: dict[str, float] = field(default_factory=dict)
     usage: Usage | None = None
+    others: tuple[float, ...] = ()  # the values of any further metrics
 
 
 @dataclass(frozen=True)
@@ -150,6 +175,8 @@ class Ended:
     error: str | None = None
     usage: Usage | None = None
     worn_out: bool = False  # whether the worker must be replaced
+    score: float | None = None  # on the training or the test split
+    stats: dict[str, Any] = field(default_factory=dict)  # what was logged on those
 
     @classmethod
     def by_exit(cls, code: int | None) -> Ended:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -66,6 +67,24 @@ def between_epochs(trainer: Trainer, action: Callable[[], None]) -> None:
     No public hook runs there, and a checkpoint from any earlier point resumes inexactly.
     """
     _follow(trainer.fit_loop, "on_advance_end", action)
+
+
+def shorten_epochs(trainer: Trainer, fraction: float) -> None:
+    """Train on this fraction of each epoch's batches, which are counted only as `fit` begins."""
+    loop = trainer.fit_loop
+
+    def set_up_again() -> None:
+        del loop.setup_data
+        if (whole := loop.max_batches) < math.inf:
+            trainer.limit_train_batches = part = max(round(whole * fraction), 1)
+            if isinstance(trainer.val_check_interval, int):
+                trainer.val_check_interval = max(trainer.val_check_interval * part // int(whole), 1)
+            loop._combined_loader = None
+            loop.setup_data()
+
+    if trainer.max_steps > 0:
+        loop.epoch_loop.max_steps = math.ceil(trainer.max_steps * fraction)
+    _follow(loop, "setup_data", set_up_again)
 
 
 def leave_fit(trainer: Trainer) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lightning_hpo.training.cuda import Meter
@@ -27,11 +27,16 @@ class Reporter:
         self._overhead = self._lap()
 
     def send(
-        self, value: float, progress: Progress, can_pause: bool, metrics: dict[str, float]
+        self,
+        values: Sequence[float],
+        progress: Progress,
+        can_pause: bool,
+        metrics: dict[str, float],
     ) -> Verdict:
         overhead, self._overhead = self._overhead, 0.0
         report = Report(
-            value=value,
+            value=values[0],
+            others=tuple(values[1:]),
             epoch=progress.epoch,
             horizon=progress.horizon,
             earliest=progress.earliest,

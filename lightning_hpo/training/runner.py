@@ -10,15 +10,16 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pytorch_lightning import seed_everything
 
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.overrides import merged
-from lightning_hpo.training import cuda
+from lightning_hpo.training import cuda, given
 from lightning_hpo.training.build import Builder
-from lightning_hpo.training.check import check, describe_command
+from lightning_hpo.training.check import check, describe_command, require_test_step
 from lightning_hpo.training.hosting import Host
 from lightning_hpo.training.isolation import restored_settings
 from lightning_hpo.training.messages import (
@@ -73,7 +74,10 @@ class Runner:
             if isinstance(request, FindGpus):
                 return cuda.find_gpus(request.indices)
             if "model" in self._job.config:
-                return check(self._builder, self._job.config, request.probes)
+                checked = check(self._builder, self._job.config, request.probes)
+                if self._job.scoring.split == "test":
+                    require_test_step(self._job.config)
+                return checked
             return describe_command(self._job.config.get("command", []))
         except ConfigError as error:
             return error
@@ -83,16 +87,16 @@ class Runner:
     def _warm_up(self) -> None:
         if self._script is not None:
             return self._script.warm_up()
-        self._load_function()
+        self._unpickle()
         if "model" in self._job.config:
             self._builder.parse(self._job.config)
 
-    def _load_function(self) -> Any:
-        """Its classes go into `__main__`, where checkpoints and configs name them."""
-        function, _, names = pickle.loads(self._job.pickled_code)
+    def _unpickle(self) -> Any:
+        """The function or the data. Classes go into `__main__`, where checkpoints name them."""
+        sent, _, names = pickle.loads(self._job.pickled_code)
         if self._seat.visible_devices is not None:  # or else this is the user's own process
             vars(sys.modules["__main__"]).update(names)
-        return function
+        return sent
 
     def _train(self, task: Train) -> Ended:
         began = time.monotonic() - (self._last_save_seconds if task.resume_step else 0.0)
@@ -109,7 +113,7 @@ class Runner:
 
     def _call_function(self, session: Session) -> None:
         # Anew for each trial, so that none sees what another did to the function's closure.
-        function = self._load_function()
+        function = self._unpickle()
         with restored_settings():
             session.set_limits()
             seed_everything(self._job.config["seed_everything"], verbose=False)
@@ -119,15 +123,24 @@ class Runner:
         config = self._config_for(session.task)
         # Outside `restored_settings`, since what a module sets on import is meant for every trial.
         parsed = self._builder.parse(config)
+        arguments = self._unpickle()
         with restored_settings():
             session.set_limits()
             trainer, model, data = self._builder.build(config, parsed)
             session.make_room_for(trainer)
-            session.fit(trainer, lambda path: trainer.fit(model, datamodule=data, ckpt_path=path))
+            if path := self._job.options.model_load_path:
+                given.load_initial_weights(model, path)
+            fit = partial(trainer.fit, model, **given.data_for_fit(arguments, data))
+            session.fit(trainer, lambda path: fit(ckpt_path=path))
+            if session.awaits_test:
+                test = partial(trainer.test, model, **given.data_for_test(arguments, data))
+                session.test_best_weights(trainer, test)
 
     def _config_for(self, task: Train) -> dict[str, Any]:
         config = merged(self._job.config, task.parameters)
         trainer, seat = config["trainer"], self._seat
+        if self._job.options.skip_save_log:
+            trainer["logger"] = False
         if seat.cuda_devices:
             trainer.update(accelerator="cuda", devices=list(seat.cuda_devices))
         else:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from pytorch_lightning import Trainer
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.files import disk_trouble
-from lightning_hpo.training import cuda, outputs, private, saving
+from lightning_hpo.training import cuda, logged, outputs, private, saving
 from lightning_hpo.training.messages import Ended, Job, Outcome, Seat, Train
 from lightning_hpo.training.namespaces import in_each
 from lightning_hpo.training.ranks import join_ranks
@@ -48,6 +49,7 @@ class Session:
         self.ended: Ended | None = None  # the first outcome stands
         self.reporter = Reporter(tell, meter, began)
         self.save_seconds = 0.0
+        self.best_step = 0
         self._seat, self._meter = seat, meter
         self._files = TrialFiles(task.directory)
         self._has_fitted = False
@@ -67,7 +69,7 @@ class Session:
         return self.ended or (Ended(Outcome.FINISHED) if self._own_reports else None)
 
     def set_limits(self) -> None:
-        torch.set_num_threads(self.task.threads)
+        torch.set_num_threads(self.task.threads if self.job.options.allow_parallel_threads else 1)
         if self._seat.ranks > 1:
             os.environ["LOCAL_RANK"] = str(self._seat.rank)
         if self._meter is not None:
@@ -90,13 +92,43 @@ class Session:
             del checkpoint
         callback = TrialCallback(self.job, self.task, self.reporter)
         trainer.callbacks.insert(0, callback)  # type: ignore[attr-defined]
+        if self.task.fraction < 1:
+            private.shorten_epochs(trainer, self.task.fraction)
         fit_from(path)
         self.save_seconds = callback.save_seconds
         if not callback.curve:
             problem = f"Training ended before {callback.monitor!r} was logged once."
             self.ended = Ended(Outcome.FAILED, problem)
-        else:
-            self.ended = Ended(Outcome.PAUSED if callback.paused else Outcome.FINISHED)
+            return
+        curve, self.best_step = callback.training_curve, callback.best_step
+        is_scored = self.job.scoring.split == "training" and 0 < self.best_step <= len(curve)
+        self.ended = Ended(
+            Outcome.PAUSED if callback.paused else Outcome.FINISHED,
+            score=curve[self.best_step - 1] if is_scored else None,
+            stats={"training": curve} if any(value is not None for value in curve) else {},
+        )
+
+    @property
+    def awaits_test(self) -> bool:
+        has_trained = self.ended is not None and self.ended.outcome is Outcome.FINISHED
+        return self.job.scoring.split == "test" and has_trained and self.best_step > 0
+
+    def test_best_weights(self, trainer: Trainer, test: Callable[[], Any]) -> None:
+        path = self._files.checkpoint("best", self.best_step)
+        trainer.strategy.barrier()
+        # The trial has written this file itself, perhaps with objects among its hyper-parameters.
+        weights = torch.load(path, map_location="cpu", weights_only=False)["state_dict"]
+        trainer.lightning_module.load_state_dict(weights)
+        test()
+        self.take_test_score(trainer)
+        if self.job.options.skip_save_model and trainer.is_global_zero:
+            self._files.remove("best")
+
+    def take_test_score(self, trainer: Trainer) -> None:
+        if self.ended is not None and self.awaits_test:
+            values = logged.numbers(trainer)
+            score = logged.require(values, self.job.scoring.test_names, "in the test")
+            self.ended = replace(self.ended, score=score, stats=self.ended.stats | {"test": values})
 
     def make_room_for(self, trainer: Trainer) -> None:
         """Keep a Trainer clear of other trials' files and processes."""
@@ -106,24 +138,42 @@ class Session:
         if os.environ.get("LOCAL_RANK", "0") == "0":
             private.guard_prepare_data(trainer, FileLock(self.task.sweep_directory / "data.lock"))
 
-    def report(self, value: float, horizon: int | None, weights: torch.nn.Module | None) -> None:
+    def report(self, value: Any, horizon: int | None, weights: torch.nn.Module | None) -> None:
         """A value from the user's own loop, which can be stopped but not paused."""
         if self._has_fitted:
             raise ConfigError(TRAINS_TWICE)
         if self._seat.ranks > 1 or os.environ.get("LOCAL_RANK", "0") != "0":
             raise ConfigError("lightning_hpo.report serves one process, not the ranks of DDP.")
+        if self.task.fraction < 1 or self.job.scoring.split != "validation":
+            raise ConfigError(
+                "Without a Trainer, a trial can neither score another split nor shorten its "
+                "epochs. For autone, name the `fraction_parameter` that your code takes."
+            )
+        values = self._one_for_each_metric(value)
         step = self._own_reports = self._own_reports + 1
         horizon = horizon or (self.job.horizon_epochs and int(self.job.horizon_epochs)) or None
         progress = Progress(step, horizon, earliest=1, reports_per_epoch=1.0, last_in_epoch=True)
-        verdict = self.reporter.send(value, progress, can_pause=False, metrics={})
+        verdict = self.reporter.send(values, progress, can_pause=False, metrics={})
         self.reporter.obey(verdict)
-        if verdict.save_weights and weights is not None:
+        if verdict.save_weights and weights is not None and not self.job.options.skip_save_model:
             saving.write(weights.state_dict(), self._files.checkpoint("best", step))
             self._files.remove("best", keep=[step])
 
+    def _one_for_each_metric(self, value: Any) -> list[float]:
+        """From a number, a list in the metrics' order, or a dict by their names."""
+        metrics = (self.job.metric_names, *self.job.scoring.other_metrics)
+        if isinstance(value, Mapping):
+            value = [logged.require(value, names, "in the report") for names in metrics]
+        values = value if isinstance(value, (list, tuple)) else [value]
+        if len(values) != len(metrics):
+            names = ", ".join(names[0] for names in metrics)
+            raise ConfigError(f"A report needs one value for each of {names}, got {value!r}.")
+        return [float(each.detach() if hasattr(each, "detach") else each) for each in values]
+
     def close(self, error: BaseException | None = None) -> Ended:
         """The user's code is over, by this error or by returning."""
-        if self.is_cut_short:
+        # A stopped trial leaves the user's code by a SystemExit, but its test may still fail.
+        if self.is_cut_short and not (self.awaits_test and isinstance(error, Exception)):
             self.ended = self.ended or Ended(Outcome.FINISHED)
         elif error is not None:
             self.ended = self._diagnose(error)
@@ -131,6 +181,9 @@ class Session:
             self.ended = Ended(Outcome.FINISHED)
         elif self.ended is None:
             problem = "The code ended without calling Trainer.fit or lightning_hpo.report."
+            self.ended = Ended(Outcome.MISCONFIGURED, problem)
+        elif self.awaits_test and self.ended.score is None:
+            problem = "The split is `test`, but the code ended without calling Trainer.test."
             self.ended = Ended(Outcome.MISCONFIGURED, problem)
         return self.ended
 

@@ -8,7 +8,7 @@ from typing import Any
 from pytorch_lightning import LightningModule, Trainer
 
 from lightning_hpo.storage.checkpoints import TrialFiles
-from lightning_hpo.training import outputs, private, saving
+from lightning_hpo.training import logged, outputs, private, saving
 from lightning_hpo.training.messages import Job, Train, Verdict
 from lightning_hpo.training.namespaces import in_each
 from lightning_hpo.training.reporter import Reporter
@@ -32,19 +32,24 @@ class TrialCallback(MetricWatcher):
         super().__init__(job.metric_names, job.horizon_epochs)
         self.paused = False
         self.save_seconds = 0.0
-        self._task, self._reporter = task, reporter
+        self.training_curve: list[float | None] = []  # at the end of each report's epoch
+        self._job, self._task, self._reporter = job, task, reporter
         self._files = TrialFiles(task.directory)
-        self._can_pause = task.can_pause
+        self._can_pause = task.can_pause and not job.options.skip_save_progress
         self._awaits_state = task.resume_step is not None
-        self._best_step_at_save = self._best_step = task.best_step
+        self._best_step_at_save = self.best_step = task.best_step
         self._saved_at = time.monotonic()
         self._held_back: list[Any] = []
         self._may_be_last_report = False
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"training_curve": list(self.training_curve)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self._awaits_state:  # the user's own checkpoints may come from another trial
             self._awaits_state = False
             super().load_state_dict(state_dict)
+            self.training_curve = list(state_dict.get("training_curve", ()))
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
@@ -63,7 +68,20 @@ class TrialCallback(MetricWatcher):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_epoch_end(trainer, pl_module)
+        if (missing := len(self.curve) - len(self.training_curve)) > 0:
+            self.training_curve += [self._training_value(trainer)] * missing
         self._let_checkpoints_save_at_the_end(trainer)
+
+    def _training_value(self, trainer: Trainer) -> float | None:
+        scoring, values = self._job.scoring, logged.numbers(trainer)
+        names = [
+            name
+            for name in scoring.training_names
+            if name != self.monitor or not self._from_validation
+        ]
+        if scoring.split == "training":
+            return logged.require(values, names, "in training")
+        return logged.find(values, names)
 
     def _let_checkpoints_save_at_the_end(self, trainer: Trainer) -> None:
         """Lightning's default would leave a whole checkpoint behind for every trial cut short."""
@@ -82,18 +100,19 @@ class TrialCallback(MetricWatcher):
         verdict = on_rank_zero(trainer, lambda: self._ask(trainer, progress))
         self._reporter.obey(verdict)
         if verdict.save_weights:
-            self._best_step = len(self.curve)
-            saving.save_weights(trainer, self._files.checkpoint("best", self._best_step))
-            self._remove_old_weights(trainer)
+            self.best_step = len(self.curve)
+            if self._job.scoring.split == "test" or not self._job.options.skip_save_model:
+                saving.save_weights(trainer, self._files.checkpoint("best", self.best_step))
+                self._remove_old_weights(trainer)
         if verdict.decision is Decision.STOP:
             # The study has allowed for min_epochs, and only NaN gets here before it.
             private.ignore_minimum_length(trainer)
             trainer.should_stop = True
 
     def _ask(self, trainer: Trainer, progress: Progress) -> Verdict:
-        logged = trainer.callback_metrics
-        metrics = {name: float(each) for name, each in logged.items() if each.numel() == 1}
-        return self._reporter.send(self.curve[-1], progress, self._can_pause, metrics)
+        metrics, when = logged.numbers(trainer), f"by the time of {self.monitor!r}"
+        others = [logged.require(metrics, each, when) for each in self._job.scoring.other_metrics]
+        return self._reporter.send([self.curve[-1], *others], progress, self._can_pause, metrics)
 
     def _between_epochs(self, trainer: Trainer) -> None:
         # If the user's own EarlyStopping has fired, the trial finishes rather than pauses.
@@ -115,7 +134,7 @@ class TrialCallback(MetricWatcher):
         saving.save_for_resuming(trainer, self._files.checkpoint("resume", step))
         if trainer.is_global_zero:
             self._files.remove("resume", keep=[step])
-        self._best_step_at_save = self._best_step
+        self._best_step_at_save = self.best_step
         self._remove_old_weights(trainer)
         self._saved_at = time.monotonic()
         self.save_seconds = self._saved_at - began
@@ -123,7 +142,7 @@ class TrialCallback(MetricWatcher):
     def _remove_old_weights(self, trainer: Trainer) -> None:
         """After a crash, the best step is again the one at the last save."""
         if trainer.is_global_zero:
-            self._files.remove("best", keep=[self._best_step, self._best_step_at_save])
+            self._files.remove("best", keep=[self.best_step, self._best_step_at_save])
 
 
 def _keeps_only_the_latest(callback: Any) -> bool:

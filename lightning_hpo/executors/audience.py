@@ -1,0 +1,27 @@
+"""How a sweep shows itself, without importing the layer above that does the showing."""
+
+from __future__ import annotations
+
+import pkgutil
+from pathlib import Path
+from typing import Any, Protocol
+
+
+class Display(Protocol):
+    def on_event(self, event: dict[str, Any]) -> None:
+        """Called with each event just after the journal has it."""
+
+    def tick(self, seconds: float) -> None:
+        """Called after every message, and about ten times a second."""
+
+    def close(self) -> None: ...
+
+
+def open_display(folder: Path) -> Display:
+    """The folder's journal holds the earlier runs of the sweep, and nothing yet of this one."""
+    display: Display = pkgutil.resolve_name("lightning_hpo.reporting.live:open_display")(folder)
+    return display
+
+
+def write_reports(folder: Path) -> None:
+    pkgutil.resolve_name("lightning_hpo.reporting.files:write_reports")(folder)
