@@ -33,8 +33,8 @@ class HyperoptSampler(ABC):
         goals = parse_goals(goal)
         if len(goals) > 1 and not self.takes_several_metrics:
             raise ConfigError(
-                f"{type(self).__name__} follows one metric. For several, use mocmaes, tpe, or a "
-                "sampler that does not learn."
+                f"{type(self).__name__} follows one metric. For several, use mocmaes, tpe, "
+                "optuna, or a sampler that does not learn."
             )
         self.goal, self.other_goals = goals[0], goals[1:]
         self.parameters = parameters
@@ -87,6 +87,7 @@ class SubsamplingSampler(HyperoptSampler):
     """
 
     fraction_parameter: str | None = None
+    budget: float | None = None  # in full trainings; a study fills in its own
 
     @abstractmethod
     def sample_with_fraction(self) -> tuple[dict[str, Any], float]: ...
@@ -96,32 +97,3 @@ class SubsamplingSampler(HyperoptSampler):
         self, sampled_parameters: dict[str, Any], metric_score: float, fraction: float
     ) -> None:
         """The score is NaN if there is none."""
-
-
-class CountedSampler(HyperoptSampler):
-    """A sampler whose n-th sample depends on n alone, so that it resumes exactly."""
-
-    takes_several_metrics = True
-
-    def __init__(self, goal: Goal, parameters: Parameters, num_samples: int | None) -> None:
-        super().__init__(goal, parameters, batch_size=num_samples or 1)
-        self.num_samples = num_samples
-        self._drawn = 0
-
-    @abstractmethod
-    def _sample_at(self, index: int) -> dict[str, Any]: ...
-
-    def sample(self) -> dict[str, Any]:
-        if self.finished():
-            raise IndexError(f"All {self.num_samples} samples have been drawn.")
-        self._drawn += 1
-        return self._sample_at(self._drawn - 1)
-
-    def update(self, sampled_parameters: dict[str, Any], metric_score: float) -> None:
-        """Scores change nothing."""
-
-    def finished(self) -> bool:
-        return self.num_samples is not None and self._drawn >= self.num_samples
-
-    def skip(self, count: int) -> None:
-        self._drawn = count

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 Array = NDArray[np.float64]
 
@@ -15,6 +18,8 @@ _USUAL_SCALE = 0.3  # times the root of the dimension, since distances grow so
 _USUAL_NOISE = 0.06
 _TUNING_STEPS = 8
 _PRIOR_POINTS = 4  # how many points the prior's amplitude is worth
+
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,3 +117,9 @@ class Posterior:
         prior = self._prior
         linear = np.outer(prior.slope_variance * covariates, self._covariates)
         return prior.variance * self._kernel(points, self._points) + linear + prior.offset_variance
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """Threads only slow matrices this small, and the trials need the cores."""
+    limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit

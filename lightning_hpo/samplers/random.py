@@ -2,31 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from lightning_hpo.checks import integer
-from lightning_hpo.samplers.base import CountedSampler
-from lightning_hpo.space import read_space
+from lightning_hpo.samplers.base import Goal
+from lightning_hpo.samplers.counting import CountedSampler
+from lightning_hpo.space import Category, Lattice, Parameters
 
 
 class RandomSampler(CountedSampler):
-    """Independent draws, uniform on each parameter's scale. `num_samples=None` never ends."""
+    """Independent draws, uniform on each parameter's scale. `num_samples=None` never ends.
+
+    Each combination of the `grid_search` parameters gets `num_samples` draws, a round at a time.
+    """
 
     def __init__(
         self,
-        goal: str,
-        parameters: Mapping[str, Any],
+        goal: Goal,
+        parameters: Parameters,
         num_samples: int | None = 10,
         seed: int | None = None,
     ) -> None:
-        count = None if num_samples is None else integer(num_samples, "num_samples", least=1)
-        super().__init__(goal, parameters, count)
-        self.space = read_space(parameters)
-        self.seed = None if seed is None else integer(seed, "seed", least=0)
+        super().__init__(goal, parameters, num_samples, seed)
+        axes = {
+            name: dimension.values
+            for name, dimension in self.space.dimensions.items()
+            if isinstance(dimension, Category) and dimension.exhaustive
+        }
+        conditions = {  # what a random parent will be is not known here
+            name: tuple(each for each in own if axes.keys() >= set(each.parents))
+            for name, own in self.space.conditions.items()
+            if name in axes
+        }
+        self._grid = Lattice(axes, conditions)
+        self.default_batch_size *= self._grid.size
+
+    def finished(self) -> bool:
+        return self.num_samples is not None and self.drawn >= self.num_samples * self._grid.size
 
     def _sample_at(self, index: int) -> dict[str, Any]:
-        generator = np.random.default_rng(None if self.seed is None else [self.seed, index])
-        return self.space.decode(generator.random(len(self.space)))
+        units = self._generator(index).random(len(self.space)).tolist()
+        pairs = zip(self.space.dimensions.items(), units, strict=True)
+        values = {name: dimension.decode(unit) for (name, dimension), unit in pairs}
+        return self.space.build(values | self._grid.at(index % self._grid.size))

@@ -5,15 +5,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from lightning_hpo.samplers.gaussian_process import Array, Kernel, Posterior, Prior
+from lightning_hpo.samplers.gaussian_process import Array, Kernel, Posterior, Prior, one_thread
 from lightning_hpo.space import Space
 
 USUAL_SLOPE = 0.75  # of a rung's scores on those of the rung before
@@ -21,7 +19,6 @@ _MOST_MODELLED = 96  # at each rung, since the cost is cubic in the points
 _FEWEST_TO_TUNE = 5
 _RETUNE_GROWTH = 1.4
 
-_thread_pools = functools.cache(ThreadpoolController)
 _normal_quantile = functools.lru_cache(4096)(NormalDist().inv_cdf)
 
 
@@ -146,7 +143,7 @@ class Surrogate:
         self, first: int, points: Array, mean: Array, with_noise: bool
     ) -> tuple[Array, Array]:
         variance = np.zeros(len(points))
-        with _one_thread():
+        with one_thread():
             for level in range(first, len(self._stages)):
                 link = self._link(level)
                 fit = link.posterior
@@ -161,7 +158,7 @@ class Surrogate:
             runs = stage.modelled()
             targets = stage.scores(runs)
             runs += stage.results.pending[-_MOST_MODELLED:]
-            with _one_thread():
+            with one_thread():
                 stage.link = (
                     self._fit_later(level, runs, targets)
                     if level
@@ -203,9 +200,3 @@ class Surrogate:
 
     def _points_of(self, runs: Sequence[int]) -> Array:
         return np.array([self.points[run] for run in runs])
-
-
-def _one_thread() -> AbstractContextManager[Any]:
-    """Threads only slow matrices this small, and the trials need the cores."""
-    limit: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
-    return limit

@@ -9,6 +9,7 @@ from typing import Any
 
 from lightning_hpo.samplers import BayesSampler, HyperoptSampler
 from lightning_hpo.samplers.base import SubsamplingSampler
+from lightning_hpo.samplers.learning import LearningSampler
 from lightning_hpo.space import Space
 from lightning_hpo.study.outlook import Outlook
 from lightning_hpo.trial import State, Trial
@@ -42,6 +43,7 @@ class Proposals:
         self.sampler = sampler
         self._exhausted = False
         self._told: set[int] = set()
+        self._placed: dict[int, dict[str, Any]] = {}
 
     def finished(self) -> bool:
         return self._exhausted or self.sampler.finished()
@@ -61,8 +63,13 @@ class Proposals:
 
     def place(self, trial: Trial) -> None:
         """The trial's configuration is new to the study, or has been revised."""
-        if isinstance(self.sampler, BayesSampler):
-            self.sampler.reserve(trial.parameters)
+        if isinstance(self.sampler, LearningSampler):
+            history = self.sampler.history_at(trial.fraction)
+            before = self._placed.get(trial.id)
+            if before is not None and history.key(before) != history.key(trial.parameters):
+                history.give_up(before)
+            history.reserve(trial.parameters)
+            self._placed[trial.id] = trial.parameters
 
     def tell(self, trial: Trial) -> None:
         """The trial has ended or paused; most that pause never go on, so this cannot wait."""

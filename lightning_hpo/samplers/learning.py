@@ -1,0 +1,97 @@
+"""What the samplers that learn from scores share."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from lightning_hpo.goal import loss_sign
+from lightning_hpo.samplers.base import Goal
+from lightning_hpo.samplers.counting import SeededSampler
+from lightning_hpo.samplers.gaussian_process import Array, one_thread
+from lightning_hpo.samplers.history import History
+from lightning_hpo.samplers.points import around
+from lightning_hpo.space import Parameters
+
+_WIDENING = np.geomspace(0.02, 1, 32)[:, None]  # how far to look for a configuration that is new
+
+
+class LearningSampler(SeededSampler):
+    """A subclass supplies `_candidates`, from `history`. No configuration is proposed twice.
+
+    `num_samples=None` ends only when a finite space is used up.
+    """
+
+    def __init__(
+        self,
+        goal: Goal,
+        parameters: Parameters,
+        num_samples: int | None = 10,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(goal, parameters, num_samples, seed)
+        self.history = History(self.space, 1 + len(self.other_goals))
+
+    @abstractmethod
+    def _candidates(self, generator: np.random.Generator) -> Iterable[Array]:
+        """At least one point of the unit cube, the most wanted first."""
+
+    def sample(self) -> dict[str, Any]:
+        self._require_unfinished()
+        generator = self._generator(1, self.drawn)
+        with one_thread():
+            sample = self._take(self._or_nearby(self._candidates(generator), generator))
+        self.drawn += 1
+        return sample
+
+    def update(self, sampled_parameters: dict[str, Any], metric_score: Any) -> None:
+        self.history.record(sampled_parameters, self._as_losses(metric_score))
+
+    def failed(self, sampled_parameters: dict[str, Any]) -> None:
+        nothing = (math.nan,) * (1 + len(self.other_goals))
+        self.update(sampled_parameters, nothing if self.other_goals else math.nan)
+
+    def finished(self) -> bool:
+        return super().finished() or self.history.covers_the_space
+
+    def skip(self, count: int) -> None:
+        """Samples without a score are released; the sweep reserves those that it still has."""
+        super().skip(count)
+        self.history.keep_only_results()
+
+    def history_at(self, fraction: float) -> History:
+        """Of the trials on this fraction of the data."""
+        return self.history
+
+    def _as_losses(self, metric_score: Any) -> list[float]:
+        goals = (self.goal, *self.other_goals)
+        scores = np.ravel(metric_score).tolist() if self.other_goals else [metric_score]
+        if len(scores) != len(goals):
+            raise ValueError(f"Expected a score for each of {len(goals)} goals, got {scores}.")
+        losses = [
+            math.inf if score is None else loss_sign(goal) * float(score)
+            for goal, score in zip(goals, scores, strict=True)
+        ]
+        return losses if all(map(math.isfinite, losses)) else [math.inf] * len(goals)
+
+    def _or_nearby(
+        self, candidates: Iterable[Array], generator: np.random.Generator
+    ) -> Iterator[Array]:
+        rest = iter(candidates)
+        yield (first := next(rest))
+        yield from rest
+        yield from around(self.space, np.tile(first, (len(_WIDENING), 1)), _WIDENING, generator)
+
+    def _take(self, candidates: Iterable[Array], fraction: float = 1.0) -> dict[str, Any]:
+        """Reserve the first candidate that is new or, if none is, any configuration that is."""
+        history, samples = self.history_at(fraction), map(self.space.decode, candidates)
+        first = next(samples)
+        everything = itertools.chain([first], samples, self.space.configurations())
+        sample = next(filter(history.is_new, everything), first)
+        history.reserve(sample)
+        return sample
