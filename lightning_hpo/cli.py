@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import argparse
+import io
+import os
 import shlex
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from lightning_hpo.errors import ConfigError, SweepError
+from lightning_hpo.text import printable, say
 
 MISTAKE, FAILURE = 2, 1
+_EXECUTE_OPTIONS = (
+    "gpus",
+    "gpu_memory_limit",
+    "output_directory",
+    "experiment_name",
+    "random_seed",
+    "resume",
+)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -25,72 +38,126 @@ def _parser() -> argparse.ArgumentParser:
     add("--gpus", metavar="0,1", help="GPU indices, or -1 for the CPU (default: all visible)")
     add("--gpu-memory-limit", type=float, metavar="MB", help="for each trial, on each of its GPUs")
     add("--workers", type=int, metavar="N", help="trials at a time (default: as many as fit)")
-    add("--output-directory", default="results", metavar="DIR", help="(default: results)")
+    add("--output-directory", metavar="DIR", help="(default: results)")
     add("--experiment-name", metavar="NAME", help="the folder's name (default: the file's)")
     add("--random-seed", type=int, metavar="N", help="(default: seed_everything, or 42)")
     add(
         "--resume",
         nargs="?",
         const=True,
-        default=False,
         metavar="FOLDER",
         help="go on with this sweep, or the newest of the name; start one if there is none",
     )
+    sweep.set_defaults(run=_sweep)
+    status = commands.add_parser("status", help="show how a sweep is going, or how it ended")
+    status.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    status.set_defaults(run=_status)
+    report = commands.add_parser("report", help="write a sweep's report.html and trials.csv")
+    report.set_defaults(run=_report)
+    for command in (status, report):
+        help = "a sweep's folder, a callback's history, or a folder of sweeps (for the newest)"
+        command.add_argument("folder", type=Path, help=help)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _sweep(arguments)
-    except ConfigError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return MISTAKE
+        code: int = arguments.run(arguments)
+        return code
+    except (ConfigError, SweepError) as error:
+        with suppress(OSError):
+            print(printable(f"Error: {error}".expandtabs()), file=sys.stderr)
+        return MISTAKE if isinstance(error, ConfigError) else FAILURE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    finally:
+        _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try again as it exits, and turn a closed pipe into exit code 120."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def _sweep_folder(path: Path) -> Iterator[Path]:
+    from lightning_hpo.storage.folder import find
+
+    try:
+        yield find(path)
+    except OSError as error:
+        raise SweepError(f"{error.filename or path}: {error.strerror}.") from None
+
+
+def _status(arguments: argparse.Namespace) -> int:
+    from lightning_hpo.reporting.status import Status
+
+    with _sweep_folder(arguments.folder) as folder:
+        status = Status(folder)
+    if arguments.json:
+        say(status.as_json())
+    else:
+        status.show()
+    return 0
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    from lightning_hpo.reporting.files import REPORT, write_reports
+    from lightning_hpo.storage.folder import held, is_held
+    from lightning_hpo.storage.history import folder_events
+    from lightning_hpo.storage.results import write_results
+
+    with _sweep_folder(arguments.folder) as folder:
+        header = next(folder_events(folder), None)
+        if header is None:
+            raise SweepError(f"Nothing has run in {folder} yet.")
+        if "id" in header and not is_held(folder):  # a running sweep writes its own results
+            with held(folder):
+                write_results(folder)
+        write_reports(folder)
+    say(str(folder / REPORT))
+    return 0
 
 
 def _sweep(arguments: argparse.Namespace) -> int:
     from lightning_hpo.config.loader import load
     from lightning_hpo.config.sweep_file import SweepFile
     from lightning_hpo.reporting.summary import summarize
-    from lightning_hpo.text import say
 
     document = load(arguments.file)
     sys.path[:0] = [str(arguments.file.absolute().parent), str(Path.cwd())]
     folder = None
     try:
         sweep = SweepFile.read(document.data, arguments.file.parent, arguments.workers)
+        defaults = {"output_directory": "results", "experiment_name": arguments.file.stem}
+        options = defaults | getattr(sweep, "arguments", {}) | _given(arguments, _EXECUTE_OPTIONS)
         try:
-            results = sweep.executor.execute(
-                sweep.config,
-                gpus=arguments.gpus,
-                gpu_memory_limit=arguments.gpu_memory_limit,
-                output_directory=arguments.output_directory,
-                experiment_name=arguments.experiment_name or arguments.file.stem,
-                random_seed=arguments.random_seed,
-                resume=arguments.resume,
-            )
+            results = sweep.executor.execute(sweep.config, **options)
         finally:
             folder = getattr(sweep.executor, "folder", None)
     except ConfigError as error:
         raise ConfigError(document.explain(error)) from None
-    except SweepError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return FAILURE
     except KeyboardInterrupt as interrupt:
         if folder is not None:
             say(f"Interrupted. The results so far are in {folder}")
             say(f"To resume: {_resume_command(arguments, folder)}")
         return 128 + int(getattr(interrupt, "signal_number", signal.SIGINT))
-    if folder is not None:
-        say(summarize(results, sweep.executor.metric, folder))
+    say(summarize(results, sweep.executor.metric, folder))
     return 0 if any(result["metric_score"] is not None for result in results) else FAILURE
+
+
+def _given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
 def _resume_command(arguments: argparse.Namespace, folder: Path) -> str:
     words = [sys.executable, "-m", "lightning_hpo", "sweep", str(arguments.file)]
-    for name in ("gpus", "gpu_memory_limit", "workers", "experiment_name", "random_seed"):
-        if (value := getattr(arguments, name)) is not None:
-            words.append(f"--{name.replace('_', '-')}={value}")
+    names = ("gpus", "gpu_memory_limit", "workers", "experiment_name", "random_seed")
+    words += [f"--{name.replace('_', '-')}={v}" for name, v in _given(arguments, names).items()]
     return shlex.join([*words, "--resume", str(folder)])

@@ -300,3 +300,15 @@ class Spoiler(pl.Callback, unified.Callback):
     def on_train_epoch_start(self, trainer, pl_module):
         if trainer.current_epoch == trainer.max_epochs - 1:
             pl_module.layers[-1].bias.data += 100
+
+
+class Tested(Regressor):
+    def test_step(self, batch):
+        inputs, targets = batch
+        self.log("test_loss", nn.functional.mse_loss(self.layers(inputs), targets))
+
+    def test_dataloader(self):
+        return DataLoader(rows(16, seed=2), batch_size=16)
+
+    def on_validation_epoch_end(self):
+        self.log_dict({"size": float(self.hparams.width), "batches": float(self.batches_seen)})

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from lightning_hpo.errors import SweepError
+from lightning_hpo.errors import ConfigError, SweepError
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.journal import JOURNAL, read_events
+
+_LOCK = "lock"
 
 
 def trial_files(folder: Path, trial_id: int) -> TrialFiles:
@@ -21,6 +23,25 @@ def trial_files(folder: Path, trial_id: int) -> TrialFiles:
 
 def is_sweep(folder: Path) -> bool:
     return (folder / JOURNAL).is_dir()
+
+
+def find(path: Path) -> Path:
+    """The sweep at this path or, in an output directory, the one that was last written to."""
+    path = path.expanduser()
+    try:
+        if is_sweep(path):
+            return path
+        inside = [each for each in path.iterdir() if os.path.isdir(each / JOURNAL)]  # noqa: PTH112
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}. Name a sweep's folder.") from None
+    if not inside:
+        raise ConfigError(f"{path} is not a sweep's folder, and holds none: it has no {JOURNAL}/.")
+    return max(inside, key=lambda folder: (_last_written(folder), folder))
+
+
+def _last_written(folder: Path) -> float:
+    journal = folder / JOURNAL
+    return max(path.stat().st_mtime for path in (journal, *journal.glob("*.jsonl")))
 
 
 def create(parent: Path, name: str) -> Path:
@@ -55,9 +76,28 @@ def _numbered(parent: Path, name: str) -> dict[int, Path]:
 @contextmanager
 def held(folder: Path) -> Iterator[None]:
     """Keep other coordinators out. The lock dies with this process."""
+    from filelock import FileLock, Timeout  # slow to import, and `status` does without
+
     try:
-        lock = FileLock(folder / JOURNAL / "lock").acquire(timeout=1)
+        lock = FileLock(folder / JOURNAL / _LOCK).acquire(timeout=1)
     except Timeout:
         raise SweepError(f"Another sweep is running in {folder}.") from None
     with lock:
         yield
+
+
+def is_held(folder: Path) -> bool:
+    """Only reads. It shares the lock for an instant, which `held` waits out."""
+    try:
+        with (folder / JOURNAL / _LOCK).open("rb") as file:
+            if sys.platform == "win32":
+                file.read(1)
+            else:
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError as error:
+        return sys.platform == "win32" and isinstance(error, PermissionError)
+    return False

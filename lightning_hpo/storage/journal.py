@@ -40,7 +40,11 @@ def _untagged(item: dict[str, Any]) -> Any:
     return dict(item[_ITEMS]) if _ITEMS in item else item
 
 
-decode = json.JSONDecoder(object_hook=_untagged).decode
+_TAGGED, _PLAIN = json.JSONDecoder(object_hook=_untagged), json.JSONDecoder()
+
+
+def decode(text: str) -> Any:
+    return (_TAGGED if '"$' in text else _PLAIN).decode(text)  # the hook is slow
 
 
 class JournalWriter:
