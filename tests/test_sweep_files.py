@@ -184,7 +184,7 @@ def meaning(sweep):
         "---\n" + CLEAN + "...\n",
         CLEAN.replace("0.001", "1e-3").replace("high: 0.1", 'high: "1E-1"'),
         CLEAN.replace("low: 2", "low: '2'").replace("samples: 3", 'samples: "3"'),
-        CLEAN.replace("true", "yes").replace("false", "No"),
+        CLEAN.replace("\n  ", "\n\n  ").replace("budget: 5", "budget: 5.0"),
         CLEAN.replace("hyperopt", "HyperOpt").replace("goal: maximize", "Goal: MAXIMISE"),
         CLEAN.replace("type: float", "Type: Float").replace("type: random", "TYPE: Random"),
         CLEAN.replace("budget: 5", "budget: &n 3").replace("samples: 3", "samples: *n"),
@@ -198,16 +198,36 @@ def test_a_file_as_people_save_it_means_the_same(text):
     assert meaning(read(text)) == meaning(read(CLEAN))
 
 
+def test_yes_no_and_quoted_numbers_reach_the_model_as_what_it_takes():
+    text = """
+    model: {class_path: models.Regressor, init_args: {persistent: false, lr: 0.1}}
+    trainer: {max_epochs: 2, logger: false, fast_dev_run: false}
+    hyperopt:
+      executor: serial
+      parameters:
+        model.own_generator: {type: category, values: [true, false]}
+        model.width: {type: category, values: [4, 8]}
+    """
+    sloppy = text.replace("false", "no").replace("true", "Yes").replace("0.1", '"1e-1"')
+    runs = []
+    for each in (text, sloppy.replace("[4, 8]", '["4", "8"]')):
+        read(each)
+        results = hyperopt("files/sweep.yaml", gpus=-1)
+        runs.append({(r["trial_id"], r.get("baseline"), r["curve"][0]) for r in results})
+    assert runs[0] == runs[1]
+    assert any(is_baseline for _, is_baseline, _ in runs[0])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("a: " + "x" * 2**20, "larger than the limit"),
         ("a: " + "[" * 100_000, "nested more than"),
-        ("a: [" + "1," * 400_000 + "]", "over 100,000 values"),
+        ("a: [" + "1," * 400_000 + "]", "over 100,000 keys and values"),
         ("a: &a [*a]", "nested more than"),
         (
             "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40)),
-            "over 100,000 values",
+            "over 100,000 keys and values",
         ),
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),
     ],
