@@ -5,6 +5,8 @@ from __future__ import annotations
 import csv
 import itertools
 import os
+import time
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,10 @@ from pytorch_lightning import Trainer
 
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.files import replacing
-from lightning_hpo.training import private
+from lightning_hpo.training import loggers, private
 from lightning_hpo.training.messages import Train
-from lightning_hpo.training.namespaces import in_each
 
-_VERSIONED_LOGGERS = in_each("loggers.CSVLogger") + in_each("loggers.TensorBoardLogger")
+_EVENTS = "events.out.tfevents."
 
 
 def own_folder(folder: Any, task: Train) -> str:
@@ -52,6 +53,8 @@ def as_written(path: Any, task: Train) -> Any:
 def separate_folders(trainer: Trainer, task: Train) -> None:
     moved = partial(own_folder, task=task)
     private.move_folders(trainer, moved)
+    for logger in loggers.join_runs(trainer, task):
+        _take_up(trainer, logger)
     for callback in trainer.checkpoint_callbacks:
         if getattr(callback, "dirpath", None):
             callback.dirpath = moved(callback.dirpath)  # type: ignore[attr-defined]
@@ -70,25 +73,68 @@ def save_cli_config(trainer: Trainer, task: Train) -> None:
 def flush_logs(trainer: Trainer) -> list[dict[str, Any]]:
     """Write out what the loggers hold, and say where each has got to."""
     places = []
-    for logger in _versioned_loggers(trainer):
+    for logger in _file_loggers(trainer):
         place = {"version": logger.version}
-        if isinstance(logger, in_each("loggers.CSVLogger")) and trainer.is_global_zero:
+        if trainer.is_global_zero:
             logger.save()
-            place["rows"] = len(_read_rows(logger))
+            if isinstance(logger, loggers.CSV):
+                place["rows"] = len(_read_rows(logger))
+            else:
+                place["sizes"] = [path.stat().st_size for path in _event_files(logger)]
         places.append(place)
     return places
 
 
 def reopen_logs(trainer: Trainer, places: list[dict[str, Any]]) -> None:
     """Go on in the same logger versions, which also keeps ModelCheckpoint in its folder."""
-    for logger, place in zip(_versioned_loggers(trainer), places, strict=False):
-        private.reuse_logger_version(logger, place["version"])
-        if place.get("rows") and trainer.is_global_zero:
-            _continue_csv(logger, place["rows"])
+    for logger, place in zip(_file_loggers(trainer), places, strict=False):
+        if logger.version != place["version"]:
+            private.reuse_logger_version(logger, place["version"])
+            _take_up(trainer, logger)
+        # This drops the steps that a crash made void, and what the start hooks logged again.
+        private.after_train_start(trainer, partial(_rewind, trainer, logger, place))
 
 
-def _versioned_loggers(trainer: Trainer) -> list[Any]:
-    return [logger for logger in trainer.loggers if isinstance(logger, _VERSIONED_LOGGERS)]
+def empty_logs(trainer: Trainer) -> None:
+    for logger in _file_loggers(trainer):
+        _rewind(trainer, logger, {"rows": 0, "sizes": []})
+
+
+def _file_loggers(trainer: Trainer) -> list[Any]:
+    return [each for each in trainer.loggers if isinstance(each, loggers.CSV + loggers.TENSORBOARD)]
+
+
+def _take_up(trainer: Trainer, logger: Any) -> None:
+    """Make the logger add to the files that its version already has."""
+    if not trainer.is_global_zero:
+        return
+    if isinstance(logger, loggers.CSV):
+        _rewrite_csv(logger, _read_rows(logger))
+        return
+    private.forget_experiment(logger)
+    # TensorBoard reads files in the order of their names, which tell the time to a second only.
+    now = f"{_EVENTS}{int(time.time())}."
+    for index, path in enumerate(_event_files(logger)):
+        if path.name.startswith(now):
+            path.rename(path.with_name(f"{now}-{index:05}"))
+
+
+def _rewind(trainer: Trainer, logger: Any, place: dict[str, Any]) -> None:
+    if not trainer.is_global_zero:
+        return
+    if isinstance(logger, loggers.CSV):
+        _rewrite_csv(logger, _read_rows(logger, place["rows"]))
+    elif "sizes" in place:  # older checkpoints lack them
+        logger.experiment.close()  # its next value opens a new file
+        files = _event_files(logger)
+        for path, size in zip(files, place["sizes"], strict=False):
+            os.truncate(path, min(size, path.stat().st_size))
+        for path in files[len(place["sizes"]) :]:
+            path.unlink()
+
+
+def _event_files(logger: Any) -> list[Path]:
+    return sorted(Path(logger.log_dir).glob(f"{_EVENTS}*"))
 
 
 def _read_rows(logger: Any, most: int | None = None) -> list[dict[str, str]]:
@@ -99,8 +145,12 @@ def _read_rows(logger: Any, most: int | None = None) -> list[dict[str, str]]:
         return list(itertools.islice(csv.DictReader(file), most))
 
 
-def _continue_csv(logger: Any, rows_to_keep: int) -> None:
+def _rewrite_csv(logger: Any, rows: list[dict[str, str]]) -> None:
     """Opening a CSVLogger's version deletes its file, so hand it the old rows to write again."""
-    rows = _read_rows(logger, rows_to_keep)
-    logger.experiment.metrics.extend(rows)
+    hparams = private.csv_hparams(logger)
+    private.forget_experiment(logger)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Experiment logs directory")
+        logger.experiment.metrics.extend(rows)
+    logger.experiment.hparams.update(hparams)
     logger.save()

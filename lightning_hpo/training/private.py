@@ -140,6 +140,41 @@ def reuse_logger_version(logger: Any, version: int | str) -> None:
     logger._version = version
 
 
+def forget_experiment(logger: Any) -> None:
+    """The logger opens anew when it is next used."""
+    logger._experiment = None
+
+
+def csv_hparams(logger: Any) -> dict[str, Any]:
+    """Without opening the logger."""
+    return getattr(logger._experiment, "hparams", {})
+
+
+def has_default_hp_metric(logger: Any) -> bool:
+    return bool(logger._default_hp_metric)
+
+
+def logging_step(trainer: Trainer) -> int:
+    return trainer.fit_loop.epoch_loop._batches_that_stepped
+
+
+def direct_wandb(logger: Any, run_id: str | None, name: str) -> None:
+    """Go on with this run or start a new one, even if the user named a run for all trials."""
+    logger._id, logger._name = run_id, f"{logger._name}-{name}" if logger._name else name
+    logger._wandb_init.update(id=run_id, name=logger._name, resume="allow")
+
+
+def let_wandb_reopen(logger: Any, run: Any) -> None:
+    if run is not None and logger._experiment is run:
+        logger._experiment, logger._wandb_init["id"] = None, run.id
+
+
+def direct_mlflow(logger: Any, run_id: str | None, name: str) -> None:
+    if run_id is not None or not logger._initialized:
+        logger._run_id, logger._initialized = run_id, False
+        logger._run_name = f"{logger._run_name}-{name}" if logger._run_name else name
+
+
 def move_folders(trainer: Any, moved: Callable[[Any], str]) -> None:
     trainer._default_root_dir = moved(trainer._default_root_dir)
     for logger in trainer.loggers:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
 
 from lightning_hpo.storage.checkpoints import TrialFiles
-from lightning_hpo.training import logged, outputs, private, saving
+from lightning_hpo.storage.journal import read_events
+from lightning_hpo.training import logged, loggers, outputs, private, saving
 from lightning_hpo.training.messages import Job, Train, Verdict
 from lightning_hpo.training.namespaces import in_each
 from lightning_hpo.training.reporter import Reporter
@@ -41,6 +44,7 @@ class TrialCallback(MetricWatcher):
         self._saved_at = time.monotonic()
         self._held_back: list[Any] = []
         self._may_be_last_report = False
+        self._best_of: Callable[..., float | None] | None = None
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"training_curve": list(self.training_curve)}
@@ -61,6 +65,35 @@ class TrialCallback(MetricWatcher):
             self._held_back = list(filter(_keeps_only_the_latest, trainer.checkpoint_callbacks))
             for each in self._held_back:
                 each.save_top_k = 0
+            if trainer.loggers:
+                self._open_runs(trainer)
+
+    def _open_runs(self, trainer: Trainer) -> None:
+        task = self._task
+        if task.resume_step is None and loggers.has_runs(task):  # it starts again after a crash
+            outputs.empty_logs(trainer)
+        loggers.remember_runs(trainer, task)
+        private.after_train_start(trainer, lambda: loggers.log_parameters(trainer, task.parameters))
+        header = next(read_events(task.sweep_directory), None)
+        if header is not None and self._job.scoring.split == "validation":
+            self._best_of = min if header["hyperopt"]["goal"] == "minimize" else max
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._job.scoring.split == "training" and 0 < self.best_step <= len(self.training_curve):
+            loggers.log_score(trainer, self.training_curve[self.best_step - 1])
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        scoring = self._job.scoring
+        if scoring.split == "test":
+            loggers.log_score(trainer, logged.find(logged.numbers(trainer), scoring.test_names))
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # After a whole training, the user's own code may have more to log.
+        if "model" in self._job.config or self._reporter.decision is not Decision.CONTINUE:
+            loggers.close_runs(trainer)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: Any) -> None:
+        loggers.close_runs(trainer, exit_code=1)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_validation_end(trainer, pl_module)
@@ -96,6 +129,10 @@ class TrialCallback(MetricWatcher):
     def _on_report(self, trainer: Trainer, progress: Progress) -> None:
         if self._reporter.decision is not Decision.CONTINUE:
             return
+        if self._best_of is not None:
+            loggers.log_score(
+                trainer, self._best_of(filter(math.isfinite, self.curve), default=None)
+            )
         self._may_be_last_report = len(self.curve) >= (progress.horizon or 0)
         verdict = on_rank_zero(trainer, lambda: self._ask(trainer, progress))
         self._reporter.obey(verdict)
