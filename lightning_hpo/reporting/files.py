@@ -4,9 +4,35 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from lightning_hpo.storage.files import replacing
+from lightning_hpo.text import say
+
 REPORT = "report.html"
 TABLE = "trials.csv"
 
 
-def write_reports(folder: Path) -> None:
-    """From the journal of a sweep's folder or a history folder."""
+def write_reports(folder: Path, strict: bool = False) -> None:
+    """From the journal of a sweep's folder or a history folder.
+
+    Unless `strict`, a fault is only told of: it must not cost a sweep its results.
+    """
+    try:
+        _write(folder)
+    except Exception as error:
+        if strict:
+            raise
+        say(f"The results are safe, but {REPORT} was not written: {type(error).__name__}: {error}")
+
+
+def _write(folder: Path) -> None:
+    from lightning_hpo.reporting.report.page import report_page
+    from lightning_hpo.reporting.report.sources import read_folder
+    from lightning_hpo.reporting.report.table import as_csv, columns
+
+    facts = read_folder(folder)
+    # Both can be made again, so neither is worth waiting for the disk.
+    with replacing(folder / TABLE, sync=False) as file:
+        file.write(as_csv(columns(facts)))
+    content = report_page(facts)
+    with replacing(folder / REPORT, sync=False) as file:
+        file.write(content)

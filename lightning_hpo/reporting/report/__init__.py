@@ -1,0 +1,1 @@
+"""The report: facts from a journal, what follows from them, and their charts and page."""

@@ -1,0 +1,30 @@
+"""The facts, with what is worked out from them once for the charts and the advice."""
+
+from __future__ import annotations
+
+from lightning_hpo.reporting.report.comparisons import Comparison, comparisons
+from lightning_hpo.reporting.report.facts import Facts, Parameter
+from lightning_hpo.reporting.report.importance import importance
+
+_ENOUGH_TO_SHOW = 20  # trials; of the comparisons with so many, the latest says most
+
+
+class Findings:
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.comparisons = comparisons(facts)
+        fits = ((each, importance(each, facts.varied)) for each in self.comparisons)
+        self.importance = {comparison: fit for comparison, fit in fits if fit}
+
+    @property
+    def main(self) -> Comparison | None:
+        """The comparison to show first, or alone."""
+        large = [each for each in self.comparisons if len(each.scores) >= _ENOUGH_TO_SHOW]
+        return next(iter(large[-1:] or self.comparisons), None)
+
+    def by_importance(self) -> list[Parameter]:
+        """The parameters that vary, by the largest share that each has in any comparison."""
+        fits = self.importance.values()
+        return sorted(
+            self.facts.varied, key=lambda p: -max((f.shares.get(p, 0) for f in fits), default=0)
+        )
