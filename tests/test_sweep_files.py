@@ -222,7 +222,7 @@ def test_yes_no_and_quoted_numbers_reach_the_model_as_what_it_takes():
     ("text", "message"),
     [
         ("a: " + "x" * 2**20, "larger than the limit"),
-        ("a: " + "[" * 100_000, "nested more than"),
+        ("a: " + "[" * 100_000, "nest(ed more than|ing depth)"),
         ("a: [" + "1," * 400_000 + "]", "over 100,000 keys and values"),
         ("a: &a [*a]", "nested more than"),
         (
