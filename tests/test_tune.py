@@ -206,3 +206,20 @@ def test_the_example_notebook():
     nbclient.execute(notebook, cwd=".")
     assert "weight_decay" in notebook.cells[-1].outputs[-1].data["text/html"]
     assert min(trial["metric_score"] for trial in saved_results(FOLDER)) < 0.5
+
+
+def test_torch_save_replaces_no_file_of_the_users():
+    def train(parameters):
+        for name in ("model.pt", "exports/model.pt", "new.pt"):
+            torch.save(parameters["x"], name)
+            assert torch.load(name) == parameters["x"]
+        return parameters["x"]
+
+    Path("exports").mkdir()
+    for name in ("model.pt", "exports/model.pt"):
+        torch.save("mine", name)
+    space = {"x": {"type": "category", "values": [1, 2]}}
+    results = tune(train, space, sampler="grid", executor="serial", gpus=-1)
+    assert [result["status"] for result in results] == ["completed"] * 2
+    assert torch.load("model.pt") == torch.load("exports/model.pt") == "mine"
+    assert torch.load(results.folder / "trials/1/model.pt") == 2

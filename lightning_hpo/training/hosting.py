@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import Trainer
 
 from lightning_hpo import current
@@ -29,6 +31,7 @@ class Host:
 
     def __init__(self, session: Session, on_news: Callable[[], None] = lambda: None) -> None:
         self.session, self._on_news = session, on_news
+        self._created: set[Path] = set()
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -45,17 +48,42 @@ class Host:
                 kind, outputs.as_written(path, task), *rest, **options
             )
 
-        patches: list[Any] = [
-            (*place, finding_moved) for place in private.checkpoint_loaders(INSTALLED)
-        ]
+        def sparing_files(save: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda obj, f, *rest, **options: save(obj, self._spared(f), *rest, **options)
+
+        def finding_spared(load: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda f, *rest, **options: load(self._own_if_any(f), *rest, **options)
+
+        patches: list[Any] = [(torch, "save", sparing_files), (torch, "load", finding_spared)]
+        patches += [(*place, finding_moved) for place in private.checkpoint_loaders(INSTALLED)]
         for kind in in_each("Trainer"):
             patches += [(kind, name, self._wrapped) for name in _STAGES]
             patches.append((kind, "save_checkpoint", saving_apart))
         with ExitStack() as undo:
             for owner, name, wrap in [*patches, (current, "host", lambda _: self)]:
                 undo.callback(setattr, owner, name, original := getattr(owner, name))
-                setattr(owner, name, wrap(original))
+                wrapped = wrap(original)
+                setattr(owner, name, functools.wraps(original)(wrapped) if original else wrapped)
             yield
+
+    def _spared(self, target: Any) -> Any:
+        """`torch.save` must not replace the user's earlier model, or another trial's."""
+        if not isinstance(target, (str, os.PathLike)):
+            return target
+        path = Path(target).absolute()
+        if path in self._created or not (path.is_file() and path.stat().st_size):
+            self._created.add(path)
+            return target
+        own = Path(outputs.own_file(path, self.session.task))
+        own.parent.mkdir(parents=True, exist_ok=True)
+        return own
+
+    def _own_if_any(self, source: Any) -> Any:
+        """A Dataset may call `torch.load` for every example, so only checkpoints get a search."""
+        if not isinstance(source, (str, os.PathLike)) or os.fspath(source).endswith(".ckpt"):
+            return outputs.as_written(source, self.session.task)
+        own = Path(outputs.own_file(source, self.session.task))
+        return own if own.is_file() else source
 
     def report(self, value: Any, horizon: int | None, weights: Any) -> None:
         self._step(lambda: self.session.report(value, horizon, weights))
