@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+import textwrap
 from contextlib import suppress
 from typing import IO, Any, Protocol
 
@@ -115,15 +116,18 @@ class Terminal:
 
     def _show(self, board: Text, news: list[Item]) -> None:
         if news:
-            self._console.print(Text("\n").join(map(_styled, news)))
+            self._console.print(
+                Text("\n").join(_styled(item, self._console.width) for item in news)
+            )
         self._live.update(board, refresh=True)
 
 
-def _styled(item: Item) -> Text:
+def _styled(item: Item, width: int) -> Text:
     text = Text.assemble((item.stamp, "dim"), (item.headline, STYLES.get(str(item.state), "")))
-    is_explained = item.state is State.STOPPED and item.why
+    is_explained, indent = item.state is State.STOPPED and item.why, " " * len(item.stamp)
     for detail in filter(None, ("" if is_explained else item.parameters, item.why)):
-        text.append(f"\n{' ' * len(item.stamp)}{detail}", "dim")
+        for line in textwrap.wrap(detail, max(width - len(indent), 1), break_on_hyphens=False):
+            text.append(f"\n{indent}{line}", "dim")
     return text
 
 
