@@ -97,3 +97,7 @@ class SubsamplingSampler(HyperoptSampler):
         self, sampled_parameters: dict[str, Any], metric_score: float, fraction: float
     ) -> None:
         """The score is NaN if there is none."""
+
+    def skip_with_fractions(self, fractions: Sequence[float]) -> None:
+        """`skip`, with the fraction of each of the samples."""
+        self.skip(len(fractions))

@@ -15,6 +15,11 @@ _DESIGNS = 200  # random Latin hypercubes to pick the opening from
 _EDGE_WIDTH, _EDGE_PENALTY = 0.05, 0.1
 
 
+def sizes_of(space: Space) -> Array:
+    """How many values each dimension has; infinite for a range."""
+    return np.array([float(each.size or np.inf) for each in space.dimensions.values()])
+
+
 def spread(space: Space, index: int, size: int, seed: int, generator: np.random.Generator) -> Array:
     """Random points. The first is number `index` in a series of Latin hypercubes of this size."""
     points = generator.random((_CANDIDATES, len(space)))

@@ -10,6 +10,7 @@ from lightning_hpo.checks import accepted_options, integer, keyword
 from lightning_hpo.goal import agreed_goals, parse_goals
 from lightning_hpo.samplers import HyperoptSampler, sampler_registry
 from lightning_hpo.samplers.base import Goal
+from lightning_hpo.samplers.optuna import wrap_optuna
 from lightning_hpo.space import Parameters
 
 
@@ -17,7 +18,7 @@ def assemble(
     parameters: Parameters,
     goal: Goal | None,
     seed: int,
-    sampler: str | HyperoptSampler | None,
+    sampler: Any,
     assessor: str | Assessor | None,
 ) -> tuple[tuple[str, ...], HyperoptSampler, Assessor | None]:
     """The directions, the sampler and the assessor, with the defaults filled in."""
@@ -27,11 +28,13 @@ def assemble(
     if isinstance(assessor, str):
         assessor = assessor_registry[keyword(assessor, assessor_registry, "assessor")]()
     goals = goals_of(goal, sampler, assessor) or ("minimize",)
+    stated = goals if goals[1:] else goals[0]
     if isinstance(sampler, str):
         kind = sampler_registry[keyword(sampler, sampler_registry, "sampler")]
         endless: Any = {"num_samples": None} if "num_samples" in accepted_options(kind) else {}
-        sampler = kind(goals if goals[1:] else goals[0], parameters, **endless)
-    if sampler.seed is None:
+        sampler = kind(stated, parameters, **endless)
+    sampler = wrap_optuna(sampler, stated, parameters)
+    if getattr(sampler, "seed", None) is None:
         sampler.seed = integer(seed, "seed", least=0)
     if assessor is not None:
         assessor.optimize_mode = goals[0]
@@ -40,6 +43,8 @@ def assemble(
 
 def goals_of(goal: Goal | None, sampler: Any, assessor: Any) -> tuple[str, ...]:
     """The directions that any of them states; none if none does. A mere name states nothing."""
-    own = (sampler.goal, *sampler.other_goals) if isinstance(sampler, HyperoptSampler) else None
+    # A user's subclass may never have called its base's constructor.
+    has_goal = isinstance(sampler, HyperoptSampler) and hasattr(sampler, "goal")
+    own = (sampler.goal, *sampler.other_goals) if has_goal else None
     mode = None if isinstance(assessor, str) else stated_mode(assessor)
     return agreed_goals({"goal": goal, "the sampler": own}, {"the assessor": mode})

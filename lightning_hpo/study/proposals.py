@@ -89,7 +89,10 @@ class Proposals:
             self.sampler.update(parameters, trial.scores if trial.other_goals else score)
 
     def restore(self, trials: Sequence[Trial]) -> None:
-        self.sampler.skip(len(trials))
+        if isinstance(self.sampler, SubsamplingSampler):
+            self.sampler.skip_with_fractions([trial.fraction for trial in trials])
+        else:
+            self.sampler.skip(len(trials))
         self._told = set(self.sampler.trials_told)
         for trial in trials:
             if trial.state is not State.QUEUED:
