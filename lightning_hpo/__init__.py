@@ -15,11 +15,15 @@ if TYPE_CHECKING:
     from lightning_hpo.errors import ConfigError as ConfigError
     from lightning_hpo.errors import SweepError as SweepError
     from lightning_hpo.executors import *  # noqa: F403
+    from lightning_hpo.interop import *  # noqa: F403
+    from lightning_hpo.reporting.plots import hyperopt_hiplot as hyperopt_hiplot
+    from lightning_hpo.reporting.plots import hyperopt_report as hyperopt_report
     from lightning_hpo.samplers import *  # noqa: F403
     from lightning_hpo.space import WrongDependedParameterError as WrongDependedParameterError
     from lightning_hpo.study import *  # noqa: F403
     from lightning_hpo.training.callback import AssessorCallback as AssessorCallback
     from lightning_hpo.tuning import Results as Results
+    from lightning_hpo.tuning import hyperopt as hyperopt
     from lightning_hpo.tuning import tune as tune
 
 _NAMES_BY_MODULE = {
@@ -35,18 +39,47 @@ _NAMES_BY_MODULE = {
     "current": ("report",),
     "curves": ("CurveModel",),
     "errors": ("ConfigError", "SweepError"),
-    "executors": ("HyperoptExecutor", "LightningExecutor", "SerialExecutor", "executor_registry"),
+    "executors": (
+        "FiberExecutor",
+        "HyperoptExecutor",
+        "LightningExecutor",
+        "ParallelExecutor",
+        "RayExecutor",
+        "SerialExecutor",
+        "executor_registry",
+    ),
+    "interop": (
+        "AutoNE",
+        "BaseHPOptimizer",
+        "HPO_DICT",
+        "LightningTrainer",
+        "TimeTooLimitedError",
+        "build_hpo_from_name",
+        "register_hpo",
+        "run_experiment",
+        "substitute_parameters",
+    ),
+    "reporting.plots": ("hyperopt_hiplot", "hyperopt_report"),
     "samplers": (
+        "AnnealSampler",
+        "AutoneSampler",
         "BayesSampler",
+        "CmaesSampler",
         "GridSampler",
         "HyperoptSampler",
+        "MocmaesSampler",
+        "OptunaSampler",
+        "PySOTSampler",
+        "QuasiSampler",
         "RandomSampler",
+        "SubsamplingSampler",
+        "TPESampler",
         "sampler_registry",
     ),
     "space": ("WrongDependedParameterError",),
     "study": ("Decision", "Study"),
     "training.callback": ("AssessorCallback",),
-    "tuning": ("Results", "tune"),
+    "tuning": ("Results", "hyperopt", "tune"),
 }
 _MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -13,6 +13,7 @@ from lightning_hpo.errors import ConfigError
 T = TypeVar("T")
 
 _MOST_NAMES_LISTED = 15
+BOOLEAN_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
@@ -41,13 +42,20 @@ def mapping(value: object, *key: str) -> dict[str, Any]:
     return dict(value)
 
 
-def known_keys(section: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """The section with its keys spelled as they are known, in whichever letter case they came."""
+def known_keys(
+    section: Mapping[str, Any], known: Collection[str], hints: Collection[str] = ()
+) -> dict[str, Any]:
+    """The section with its keys spelled as they are known, in whichever letter case they came.
+
+    `hints` are the keys to list in an error, if not all are worth it.
+    """
     result: dict[str, Any] = {}
     spellings = {name.lower(): name for name in known}
     for key, value in section.items():
         if (name := spellings.get(str(key).lower())) is None:
-            raise ConfigError(f"unknown key. {suggest(key, known)}", (str(key),))
+            hint = suggest(key, known)
+            hint = hint if hint.endswith("?") else suggest(key, hints or known)
+            raise ConfigError(f"unknown key. {hint}", (str(key),))
         if name in result:
             raise ConfigError("this key is given twice.", (str(key),))
         result[name] = value
@@ -75,6 +83,12 @@ def integer(value: Any, key: str, least: float = -math.inf, most: float = math.i
     return value if isinstance(value, int) else int(result)
 
 
+def boolean(value: Any, key: str) -> bool:
+    if (word := str(value).strip().lower()) not in BOOLEAN_WORDS:
+        raise ConfigError(f"expected true or false, got {value!r}.", (key,))
+    return BOOLEAN_WORDS[word]
+
+
 def accepted_options(factory: Callable[..., Any], skip: int = 0) -> list[str]:
     """The named arguments of `factory`, after its first `skip`."""
     arguments = list(inspect.signature(factory).parameters.values())[skip:]
@@ -84,9 +98,8 @@ def accepted_options(factory: Callable[..., Any], skip: int = 0) -> list[str]:
 def construct(factory: Callable[..., T], *arguments: Any, options: Mapping[str, Any]) -> T:
     """Call `factory` with a config section as keywords, refusing those that it does not take."""
     kinds = {a.kind for a in inspect.signature(factory).parameters.values()}
-    if inspect.Parameter.VAR_KEYWORD not in kinds:
-        accepted = accepted_options(factory, len(arguments))
-        for key in options:
-            if key not in accepted:
-                raise ConfigError(f"unknown option. {suggest(key, accepted)}", (str(key),))
-    return factory(*arguments, **options)
+    accepted = {name.lower(): name for name in accepted_options(factory, len(arguments))}
+    for key in options:
+        if str(key).lower() not in accepted and inspect.Parameter.VAR_KEYWORD not in kinds:
+            raise ConfigError(f"unknown option. {suggest(key, accepted.values())}", (str(key),))
+    return factory(*arguments, **{accepted.get(str(k).lower(), k): v for k, v in options.items()})

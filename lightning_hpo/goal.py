@@ -60,12 +60,15 @@ def agreed_goal(stated: Mapping[str, object]) -> str | None:
     return next(iter(goals.values()), None)
 
 
-def default_goals(stated: Sequence[str], metrics: Sequence[str]) -> tuple[str, ...]:
-    """A sweep's directions. One metric may go without, and is then minimised."""
+def default_goals(
+    stated: Sequence[str], metrics: Sequence[str], default: str = "minimize"
+) -> tuple[str, ...]:
+    """A sweep's directions. One metric may go without, and then has the default."""
     if (len(stated) or 1) != len(metrics):
         problem = f"give one for each metric, in a list. The metrics are {', '.join(metrics)}."
         raise ConfigError(problem, ("goal",))
-    return tuple(stated) or (default_goal("minimize", metrics[0], "Add `goal: maximize`."),)
+    fix = f"Add `goal: {'maximize' if default == 'minimize' else 'minimize'}`."
+    return tuple(stated) or (default_goal(default, metrics[0], fix),)
 
 
 def default_goal(default: str, metric: str, fix: str) -> str:

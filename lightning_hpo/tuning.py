@@ -1,4 +1,4 @@
-"""`tune`: a sweep over a function."""
+"""Sweeps that are started from Python: `tune` for a function, Ludwig's `hyperopt` for a config."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_hpo.assessors import Assessor
-from lightning_hpo.config.sweep_file import SweepFile
+from lightning_hpo.config.sweep_file import SweepFile, opened
 from lightning_hpo.errors import SweepError
 from lightning_hpo.executors.base import Metric
 from lightning_hpo.executors.devices import Gpus
@@ -18,7 +18,7 @@ from lightning_hpo.reporting.summary import summarize
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.space import Category, Parameters, read_space
-from lightning_hpo.storage.results import BEST_WEIGHTS
+from lightning_hpo.storage.results import BEST_WEIGHTS, share_statistics
 from lightning_hpo.text import say
 
 if TYPE_CHECKING:
@@ -109,8 +109,7 @@ def tune(
     hyperopt.update(sampler=sampler, assessor=assessor)
     data = {"function": train, "follow_fit": follow_fit, "hyperopt": hyperopt}
     sweep = SweepFile.read(data, Path(), num_workers)
-    trials = sweep.executor.execute(
-        sweep.config,
+    trials = sweep.run(
         gpus=gpus,
         gpu_memory_limit=gpu_memory_limit,
         output_directory=output_directory,
@@ -124,6 +123,33 @@ def tune(
     )
     if not results or results[0]["metric_score"] is None:
         raise SweepError(repr(results))
+    say(f"\n{results!r}")
+    return results
+
+
+def hyperopt(
+    config: Mapping[str, Any] | str | os.PathLike[str],
+    dataset: Any = None,
+    training_set: Any = None,
+    validation_set: Any = None,
+    test_set: Any = None,
+    *,
+    output_directory: str | os.PathLike[str] = "results",
+    skip_save_hyperopt_statistics: bool = False,
+    **arguments: Any,
+) -> Results:
+    """Run the sweep of a config, or of a sweep file. The other arguments are those of `execute`.
+
+    As in Ludwig, `hyperopt_statistics.json` is written to `output_directory` too.
+    """
+    arguments.update(dataset=dataset, training_set=training_set, validation_set=validation_set)
+    arguments.update(test_set=test_set, output_directory=output_directory)
+    with opened(config) as sweep:
+        trials = sweep.run(**arguments)
+    parent = Path(output_directory).expanduser()
+    results = Results(trials, sweep.executor.metric, getattr(sweep.executor, "folder", parent))
+    if not skip_save_hyperopt_statistics:
+        share_statistics(parent, results.folder, sweep.settings(), trials)
     say(f"\n{results!r}")
     return results
 

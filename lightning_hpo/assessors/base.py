@@ -49,9 +49,13 @@ class Assessor(ABC):
         self.trial_end(trial_job_id, success)
 
 
-def stated_mode(assessor: Assessor | None) -> str | None:
-    """The assessor's direction, unless that is only the default."""
-    if assessor is None:
-        return None
-    is_default = assessor.optimize_mode == Assessor.optimize_mode
-    return None if is_default and "optimize_mode" not in vars(assessor) else assessor.optimize_mode
+def is_good(result: Any) -> bool:
+    """NNI's own `AssessResult.Bad` is truthy, as any Enum's member is. None is no objection."""
+    return result is None or bool(getattr(result, "value", result))
+
+
+def stated_mode(assessor: Any) -> Any:
+    """The assessor's direction, unless that is only the default. NNI's are members of an Enum."""
+    mode = getattr(assessor, "optimize_mode", None)
+    is_default = mode == Assessor.optimize_mode and "optimize_mode" not in vars(assessor)
+    return None if is_default else getattr(mode, "value", mode)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,11 @@ from lightning_hpo.errors import ConfigError
 MOST_BYTES = 2**20
 MOST_VALUES = 100_000  # with aliases written out
 MOST_DEPTH = 50
+_TOO_DEEP = f"it is nested more than {MOST_DEPTH} levels deep"
 _TAG = "tag:yaml.org,2002:"
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int:
@@ -40,6 +42,7 @@ class Document:
     path: Path
     data: Any
     lines: dict[tuple[str, ...], int]  # by key, in lower case
+    templates: frozenset[str]  # top-level keys whose whole content aliases use again
 
     def explain(self, error: ConfigError) -> str:
         """The error with the file's name, and the line of its key or of the nearest parent."""
@@ -59,11 +62,13 @@ def load(path: Path) -> Document:
         raise ConfigError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB.")
     lines: dict[tuple[str, ...], int] = {}
     try:
+        _require_within_limits(content)
         loader = _Loader(content)
-        root = loader.get_single_node()
-        if root is not None:
-            _index(root, (), lines, [MOST_VALUES])
-        return Document(path, root and loader.construct_document(root), lines)
+        if (root := loader.get_single_node()) is None:
+            return Document(path, None, lines, frozenset())
+        _index(root, (), lines, uses := Counter[yaml.Node]())
+        templates = _templates(root, uses)
+        return Document(path, loader.construct_document(root), lines, templates)
     except yaml.MarkedYAMLError as error:
         place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         context = ""
@@ -74,18 +79,45 @@ def load(path: Path) -> Document:
         raise ConfigError(
             f"{path}: {error.reason} at byte {error.position}. Save it as UTF-8."
         ) from None
-    except RecursionError:
-        raise ConfigError(f"{path} is nested more than {MOST_DEPTH} levels deep.") from None
+
+
+def _require_within_limits(content: bytes) -> None:
+    """From the parser's events, since building a tree takes time and stack for each level."""
+    values, sizes = 0, {}
+    open_: list[tuple[str | None, int]] = []  # each collection's anchor, and the values before it
+    for event in yaml.parse(content, _Loader):
+        if isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_.pop()
+            sizes[anchor] = values - before
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_.append((event.anchor, values))
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(open_) > MOST_DEPTH:
+            raise _problem(event, _TOO_DEEP)
+        if values > MOST_VALUES:
+            raise _problem(
+                event, f"with its aliases written out, it has over {MOST_VALUES:,} keys and values"
+            )
+
+
+def _templates(root: yaml.Node, uses: Counter[yaml.Node]) -> frozenset[str]:
+    def is_reused(node: yaml.Node) -> bool:
+        parts = [value for _, value in node.value] if isinstance(node, yaml.MappingNode) else []
+        return uses[node] > 1 or (bool(parts) and all(uses[part] > 1 for part in parts))
+
+    sections = root.value if isinstance(root, yaml.MappingNode) else []
+    return frozenset(str(name.value) for name, value in sections if is_reused(value))
 
 
 def _index(
-    node: yaml.Node, key: tuple[str, ...], lines: dict[tuple[str, ...], int], allowance: list[int]
+    node: yaml.Node,
+    key: tuple[str, ...],
+    lines: dict[tuple[str, ...], int],
+    uses: Counter[yaml.Node],
 ) -> None:
-    allowance[0] -= 1
-    if allowance[0] < 0:
-        raise _problem(node, f"with its aliases written out, it has over {MOST_VALUES:,} values")
-    if len(key) > MOST_DEPTH:
-        raise RecursionError
+    uses[node] += 1
+    if len(key) > MOST_DEPTH:  # through aliases
+        raise _problem(node, _TOO_DEEP)
     children: list[tuple[str, yaml.Node, yaml.Node]] = []
     if isinstance(node, yaml.SequenceNode):
         children = [(str(index), item, item) for index, item in enumerate(node.value)]
@@ -98,8 +130,8 @@ def _index(
             raise _problem(start, f"{dotted} is given twice, first on line {seen[name]}")
         seen[name] = start.start_mark.line + 1
         lines[tuple(part.lower() for part in (*key, name))] = seen[name]
-        _index(child, (*key, name), lines, allowance)
+        _index(child, (*key, name), lines, uses)
 
 
-def _problem(node: yaml.Node, text: str) -> yaml.MarkedYAMLError:
+def _problem(node: Any, text: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=text, problem_mark=node.start_mark)

@@ -1,28 +1,38 @@
-"""Turns a sweep file's `hyperopt` section into an executor."""
+"""Turns a sweep file into a config and the executor that runs it."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from lightning_hpo.assessors import Assessor, assessor_registry
-from lightning_hpo.checks import accepted_options, construct, keyword, known_keys, mapping, suggest
+from lightning_hpo.checks import known_keys, mapping, suggest
+from lightning_hpo.config import ludwig_keys, nni_keys
+from lightning_hpo.config.assembly import assemble
 from lightning_hpo.config.loader import load
+from lightning_hpo.config.section import Section, found
 from lightning_hpo.errors import ConfigError, under
-from lightning_hpo.executors import HyperoptExecutor, executor_registry
-from lightning_hpo.executors.programs import command_words
-from lightning_hpo.executors.settings import LIMIT_KEYS, Limits
-from lightning_hpo.goal import default_goals
-from lightning_hpo.metrics import parse_metrics, parse_split
+from lightning_hpo.executors import HyperoptExecutor
+from lightning_hpo.executors.programs import command_words, seed_of
+from lightning_hpo.executors.settings import LIMIT_KEYS
 from lightning_hpo.overrides import combined
-from lightning_hpo.samplers import HyperoptSampler, sampler_registry
-from lightning_hpo.study.parts import goals_of
+from lightning_hpo.space.autogl import without_code
 
-T = TypeVar("T")
-
+_CLI_SECTIONS = ("model", "data", "trainer", "optimizer", "lr_scheduler")
+_SECTIONS = (
+    *_CLI_SECTIONS,
+    "seed_everything",
+    "config",
+    "command",
+    "argument",
+    "follow_fit",
+    "hyperopt",
+    *map(str.lower, nni_keys.KEYS),
+)
 _KEYS = (
     *("parameters", "goal", "metric", "output_feature", "split"),
     *("sampler", "assessor", "executor", "warm_start", *LIMIT_KEYS),
@@ -33,30 +43,70 @@ _KEYS = (
 class SweepFile:
     config: dict[str, Any]
     executor: HyperoptExecutor
+    arguments: dict[str, Any]  # for `execute`
 
     @classmethod
     def read(cls, data: Any, home: Path, num_workers: int | None = None) -> SweepFile:
         """Files that it names are looked for in the working directory, and then in `home`."""
         if not isinstance(data, Mapping):
             raise ConfigError("expected the sections `model`, `trainer` and `hyperopt`.")
-        config = {str(key).lower(): value for key, value in data.items()}
-        config = _with_included(config, home)
+        config = _with_included(known_keys(data, [str(key).lower() for key in data]), home)
         if config.get("command") is not None:
-            config["command"] = [_found(word, home) for word in command_words(config["command"])]
-        if "hyperopt" not in config:
+            config["command"] = [found(word, home) for word in command_words(config["command"])]
+        section = Section(home)
+        nni_keys.translate(config, section)  # NNI's files have them at the top
+        if "hyperopt" not in config and not section.keys:
             near = (key for key in config if suggest(key, ["hyperopt"]).endswith("?"))
             if (typo := next(near, None)) is not None:
                 raise ConfigError("unknown section. Did you mean 'hyperopt'?", (typo,))
             raise ConfigError("there is no `hyperopt` section, which names the parameters to tune.")
         with under("hyperopt"):
-            section = known_keys(mapping(config["hyperopt"]), _KEYS)
-            executor = _read_section(section, num_workers)
-        return cls(config | {"hyperopt": section}, executor)
+            keys = mapping(config.get("hyperopt", {}))
+            keys = known_keys(keys, (*_KEYS, *ludwig_keys.KEYS, *nni_keys.KEYS), hints=_KEYS)
+            nni_keys.translate(keys, section)
+            ludwig_keys.translate(keys, section)
+            section.set_space(keys.pop("parameters", None), "parameters")
+            for key, value in keys.items():
+                section.set(key, value, key)
+            if num_workers is not None:
+                section.executor_options["num_workers"] = num_workers
+            executor = assemble(section)
+        return cls(config | {"hyperopt": section.keys}, executor, section.arguments)
+
+    def run(self, **arguments: Any) -> list[dict[str, Any]]:
+        """`arguments` go to `execute`, but for those that are None."""
+        given = self.arguments | {name: v for name, v in arguments.items() if v is not None}
+        sampler = self.executor.hyperopt_sampler
+        if sampler is not None and sampler.seed is None:  # a user's executor would not see to it
+            sampler.seed = seed_of(self.config, given.get("random_seed"))
+        return self.executor.execute(self.config, **given)
+
+    def settings(self) -> dict[str, Any]:
+        """The `hyperopt` section with its defaults filled in."""
+        names = ("output_feature", "metric", "split")
+        section = self.config["hyperopt"]
+        own = {name: getattr(self.executor, name) for name in names}
+        return {**section, **own, "parameters": without_code(section["parameters"])}
 
 
-def _found(name: str, home: Path) -> str:
-    is_only_at_home = os.path.isfile(home / name) and not os.path.lexists(name)  # noqa: PTH113
-    return str(home / name) if is_only_at_home else name
+@contextmanager
+def opened(source: Any, num_workers: int | None = None) -> Iterator[SweepFile]:
+    """The sweep of a config or a file. A mistake that is found within gets the file's line."""
+    if not isinstance(source, (str, os.PathLike)):
+        yield SweepFile.read(source, Path(), num_workers)
+        return
+    document = load(path := Path(source).expanduser())
+    folders = [str(path.absolute().parent), str(Path.cwd())]
+    sys.path[:] = dict.fromkeys([*folders, *sys.path])
+    data = document.data
+    if isinstance(data, dict):  # people keep their anchors in sections of their own
+        data = {
+            k: v for k, v in data.items() if k not in document.templates or k.lower() in _SECTIONS
+        }
+    try:
+        yield SweepFile.read(data, path.parent, num_workers)
+    except ConfigError as error:
+        raise ConfigError(document.explain(error)) from None
 
 
 def _with_included(config: dict[str, Any], home: Path, depth: int = 0) -> dict[str, Any]:
@@ -67,79 +117,13 @@ def _with_included(config: dict[str, Any], home: Path, depth: int = 0) -> dict[s
     included: dict[str, Any] = {}
     for name in names if isinstance(names, list) else [names]:
         with under("config"):
-            path = Path(_found(str(name), home))
+            path = Path(found(str(name), home))
             included = combined(
                 included, _with_included(mapping(load(path).data), path.parent, depth + 1)
             )
-    for section in config.keys() & ("model", "data", "trainer", "optimizer", "lr_scheduler"):
+    for section in config.keys() & _CLI_SECTIONS:
         if str(config[section]).endswith((".yaml", ".yml")):
             with under(section):
-                config[section] = load(Path(_found(config[section], home))).data
+                config[section] = load(Path(found(config[section], home))).data
     result: dict[str, Any] = combined(included, config)
     return result
-
-
-def _read_section(section: dict[str, Any], num_workers: int | None) -> HyperoptExecutor:
-    """Also fills in the section's goal."""
-    if "parameters" not in section:
-        raise ConfigError("`parameters` is missing.")
-    Limits.read(section)
-    metrics = parse_metrics(section.get("metric", "loss"))
-    assessor = _read_assessor(section.get("assessor"))
-    goals = default_goals(goals_of(section.get("goal"), section.get("sampler"), assessor), metrics)
-    section["goal"], metric = (list(goals), metrics) if metrics[1:] else (goals[0], metrics[0])
-    sampler = _read_sampler(section)
-    arguments = (sampler, _text(section, "output_feature", "combined"), metric)
-    split = parse_split(section.get("split", "validation"))
-    with under("executor"):
-        kind, options = _kind_and_options(
-            section.get("executor") or {}, executor_registry, "lightning"
-        )
-        if num_workers is not None:
-            options["num_workers"] = num_workers
-        if assessor is not None:
-            options["assessor"] = assessor
-        return construct(kind, *arguments, split, options=options)
-
-
-def _text(section: Mapping[str, Any], key: str, default: str) -> str:
-    value = section.get(key, default)
-    if not isinstance(value, str) or not value:
-        raise ConfigError(f"expected a name, got {value!r}.", (key,))
-    return value
-
-
-def _read_assessor(spec: Any) -> Assessor | None:
-    if spec is None or isinstance(spec, Assessor):
-        return spec
-    with under("assessor"):
-        kind, options = _kind_and_options(spec, assessor_registry)
-        return construct(kind, options=options)
-
-
-def _read_sampler(section: Mapping[str, Any]) -> HyperoptSampler | None:
-    given = section.get("sampler")
-    if given is None or isinstance(given, HyperoptSampler):
-        return given
-    with under("sampler"):
-        kind, options = _kind_and_options(given, sampler_registry)
-    if "num_samples" in accepted_options(kind):
-        options.setdefault("num_samples", None)  # the sweep's limits end it
-    try:
-        return construct(kind, section["goal"], section["parameters"], options=options)
-    except ConfigError as error:
-        if error.key[:1] == ("parameters",):
-            raise
-        raise ConfigError(error.problem, ("sampler", *error.key)) from None
-
-
-def _kind_and_options(
-    spec: Any, registry: Mapping[str, type[T]], default: str | None = None
-) -> tuple[type[T], dict[str, Any]]:
-    """From a bare name, or `{type: name, ...options}`."""
-    spec = {"type": spec} if isinstance(spec, str) else mapping(spec)
-    options = {str(key).lower(): value for key, value in spec.items()}
-    name = options.pop("type", default)
-    if name is None:
-        raise ConfigError(f"`type` is missing. Choose from: {', '.join(sorted(registry))}.")
-    return registry[keyword(name, registry, "type")], options

@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 
 from lightning_hpo.arguments import DEFAULT_TEMPLATE, python_target
-from lightning_hpo.checks import integer, known_keys, mapping, suggest
+from lightning_hpo.checks import BOOLEAN_WORDS, boolean, integer, known_keys, mapping, suggest
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.executors.settings import plain
 from lightning_hpo.overrides import expanded
@@ -29,11 +29,16 @@ def trial_config(config: Mapping[str, Any], seed: int | None) -> dict[str, Any]:
     given = {
         k: v for k, v in mapping(config, "config").items() if k != "hyperopt" and v is not None
     }
-    own_seed = given.pop("seed_everything", None)
-    if seed is None:
-        seed = 42 if own_seed is None or isinstance(own_seed, bool) else own_seed
+    given.pop("seed_everything", None)
     read = _command if "command" in given else _function if "function" in given else _model
-    return {"seed_everything": integer(seed, "random_seed", 0, 2**32 - 1), **read(given)}
+    return {"seed_everything": seed_of(config, seed), **read(given)}
+
+
+def seed_of(config: Mapping[str, Any], seed: int | None) -> int:
+    if seed is None:
+        own = config.get("seed_everything")
+        seed = 42 if own is None or isinstance(own, bool) else own
+    return integer(seed, "random_seed", 0, 2**32 - 1)
 
 
 def _model(given: dict[str, Any]) -> dict[str, Any]:
@@ -51,7 +56,7 @@ def _model(given: dict[str, Any]) -> dict[str, Any]:
                 (section,),
             )
     result["trainer"] = mapping(result.get("trainer", {}), "trainer")
-    if result["trainer"].get("fast_dev_run"):
+    if BOOLEAN_WORDS.get(str(dev_run := result["trainer"].get("fast_dev_run")).lower(), dev_run):
         raise ConfigError("leaves nothing to tune; remove it.", ("trainer", "fast_dev_run"))
     return result
 
@@ -107,14 +112,11 @@ def _function(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _follows_fit(given: dict[str, Any]) -> bool:
-    follows = given.get("follow_fit", True)
-    if not isinstance(follows, bool):
-        raise ConfigError(f"expected true or false, got {follows!r}.", ("follow_fit",))
-    return follows
+    return boolean(given.get("follow_fit", True), "follow_fit")
 
 
 def pickled_code(sent: Any, plain_data: Any) -> bytes:
-    """What workers cannot import: the function or data, and the names of `__main__` that are in use."""
+    """What workers cannot import: the function or the data, and the names in use of `__main__`."""
     main = vars(sys.modules["__main__"])
     named = {text.split(".")[1] for text in _texts(plain_data) if text.startswith("__main__.")}
     met: dict[str, Any] = {}  # filled as the rest is pickled, and so pickled last

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import filecmp
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -40,11 +42,7 @@ def write_results(folder: Path) -> list[dict[str, Any]]:
     if record.header["hyperopt"].get("other_metrics"):
         front = {trial.id for trial in pareto_front(trials)}
         results = [result | {"pareto": result["trial_id"] in front} for result in results]
-    statistics = {"hyperopt_config": record.header["hyperopt"], "hyperopt_results": results}
-    # Strict JSON has no NaN or infinity, so they become null.
-    text = json.dumps(json.loads(json.dumps(statistics), parse_constant=lambda _: None), indent=1)
-    with replacing(folder / STATISTICS) as file:
-        file.write(text.encode())
+    _write_statistics(folder, record.header["hyperopt"], results)
     if trials and trials[0].can_win:
         config = record.header["config"]
         if record.gpus_per_trial and config.get("trainer", {}).get("devices") in (None, "auto"):
@@ -54,6 +52,28 @@ def write_results(folder: Path) -> list[dict[str, Any]]:
         for name in (BEST_CONFIG, BEST_WEIGHTS):
             (folder / name).unlink(missing_ok=True)
     return results
+
+
+def share_statistics(parent: Path, folder: Path, settings: Any, results: Any) -> None:
+    """Put a sweep's statistics into its output directory, without losing those that are there."""
+    parent.mkdir(parents=True, exist_ok=True)
+    shared, copies = parent / STATISTICS, parent.glob(f"*/{STATISTICS}")
+    if shared.exists() and not any(filecmp.cmp(shared, copy, shallow=False) for copy in copies):
+        names = (parent / f"{shared.stem}-{number}.json" for number in itertools.count(1))
+        shared.rename(next(name for name in names if not name.exists()))
+    if folder == parent:  # the user's own executor has written nothing
+        _write_statistics(parent, settings, results)
+    else:
+        shutil.copyfile(folder / STATISTICS, shared)
+
+
+def _write_statistics(folder: Path, settings: Any, results: Any) -> None:
+    statistics = {"hyperopt_config": settings, "hyperopt_results": results}
+    text = json.dumps(statistics, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    # Strict JSON has no NaN or infinity, so they become null.
+    text = json.dumps(json.loads(text, parse_constant=lambda _: None), indent=1)
+    with replacing(folder / STATISTICS) as file:
+        file.write(text.encode())
 
 
 def _forget_unsaved_best(folder: Path, trial: Trial) -> None:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from lightning_hpo.assessors import Assessor, HalvingAssessor
+from lightning_hpo.assessors.base import is_good
+from lightning_hpo.assessors.foreign import as_assessor
 from lightning_hpo.checks import integer, number
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.pareto import pareto_front
@@ -50,6 +52,8 @@ class Study:
         earlier: Sequence[Mapping[str, Any]] = (),
         scored_at_end: bool = False,
     ) -> None:
+        if assessor is not None and not isinstance(assessor, str):
+            assessor = as_assessor(assessor)
         goals, self.sampler, self.assessor = assemble(parameters, goal, seed, sampler, assessor)
         self.goal, self.other_goals = goals[0], goals[1:]
         self._scored_at_end = scored_at_end
@@ -179,7 +183,7 @@ class Study:
         horizon, good = roster.plan(trial).horizon, True
         if self._judge:
             self._judge.trial_plan(trial.id, horizon, reports_per_epoch)
-            good = bool(self._judge.assess_trial(trial.id, list(trial.values)))
+            good = is_good(self._judge.assess_trial(trial.id, list(trial.values)))
         if trial is self.baseline or not earliest <= trial.steps < (horizon or math.inf):
             return Decision.CONTINUE
         if self._judge and not good and not (others and roster.holds_its_own(trial)):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import os
+import pkgutil
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
 
 from lightning_hpo.assessors import Assessor, ForecastAssessor
-from lightning_hpo.assessors.base import stated_mode
+from lightning_hpo.assessors.base import is_good, stated_mode
+from lightning_hpo.assessors.foreign import as_assessor
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.goal import agreed_goal, default_goal
 from lightning_hpo.storage.history import new_run_name
@@ -46,14 +48,15 @@ class AssessorCallback(MetricWatcher):
         mode: str | None = None,
         history: str | os.PathLike[str] | None = None,
     ) -> None:
-        if assessor is not None and not isinstance(assessor, Assessor):
-            raise ConfigError(
-                f"expected an Assessor such as CurvefittingAssessor(), got {assessor!r}. "
-                "The metric's name goes in `monitor`.",
-                ("assessor",),
+        if isinstance(assessor, str):
+            problem = (
+                f"expected an Assessor, got {assessor!r}. The metric's name goes in `monitor`."
             )
+            raise ConfigError(problem, ("assessor",))
         super().__init__([monitor])
-        self.assessor = ForecastAssessor(patience=_PATIENCE) if assessor is None else assessor
+        self.assessor = as_assessor(
+            ForecastAssessor(patience=_PATIENCE) if assessor is None else assessor
+        )
         goal = agreed_goal({"mode": mode, "the assessor": stated_mode(self.assessor)})
         goal = goal or default_goal("maximize", monitor, "Pass mode='min' to AssessorCallback.")
         self.assessor.optimize_mode = goal
@@ -138,9 +141,9 @@ class AssessorCallback(MetricWatcher):
             return None
         self.assessor.trial_plan(self._run, *self._plan)
         # The assessor hears the last report too, though nothing is left to save by then.
-        good = self.assessor.assess_trial(self._run, list(self.curve))
+        good = is_good(self.assessor.assess_trial(self._run, list(self.curve)))
         is_ending = trainer.should_stop or len(self.curve) == progress.horizon
-        if good is None or good or is_ending:
+        if good or is_ending:
             return None
         explanation = self.assessor.explain(self._run)
         return explanation or f"{self.curve[-1]:.4g} was judged bad by the assessor"
@@ -165,6 +168,12 @@ class AssessorCallback(MetricWatcher):
             shared.end(state, self.reason, error)
         results = {"run": run, "plan": self._plan, "curve": self.curve, "reason": self.reason}
         self._home.send(trainer, results)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """The latest run's curve with its forecast, for a notebook or as PNG, PDF or HTML."""
+        plot_curve = pkgutil.resolve_name("lightning_hpo.reporting.plots:plot_curve")
+        goal = self.assessor.optimize_mode
+        return plot_curve(self.curve, self.monitor, goal, self._plan[0], self.reason, path)
 
     def receive_results(self, results: dict[str, Any]) -> None:
         """Take over a run that a copy of this callback watched in another process."""

@@ -19,7 +19,7 @@ from jsonargparse import ArgumentParser
 from pytorch_lightning import Trainer
 from pytorch_lightning.strategies import StrategyRegistry
 
-from lightning_hpo.checks import mapping, suggest
+from lightning_hpo.checks import BOOLEAN_WORDS, mapping, suggest
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.overrides import CLASS_KEYS, class_specs, locate, merged, value_at
 from lightning_hpo.training.build import Builder, class_path_of
@@ -35,7 +35,7 @@ def check(builder: Builder, config: dict[str, Any], samples: list[dict[str, Any]
     probes = {name: [s[name] for s in samples if name in s] for each in samples for name in each}
     full = None
     with suppress(ConfigError):  # the config may leave a required value to the sweep
-        parsed = _parse(builder, config)
+        parsed = parse(builder, config)
         text = builder.parser(config).dump(parsed, skip_none=False)
         full = yaml.safe_load(
             re.sub(r"\s+at\s+0x[0-9a-f]+", "", text)
@@ -44,7 +44,7 @@ def check(builder: Builder, config: dict[str, Any], samples: list[dict[str, Any]
         return Checked({}, {}, "", missing)
     for sample in samples:
         try:
-            _parse(builder, merged(config, sample))
+            parse(builder, merged(config, sample))
         except ConfigError as error:
             raise _blame(error, config, sample) from None
     if full is None:
@@ -52,7 +52,7 @@ def check(builder: Builder, config: dict[str, Any], samples: list[dict[str, Any]
     own = {}
     for name in probes:
         with suppress(LookupError, ConfigError):
-            own[name] = value_at(full, name)
+            own[name] = _as_option(value_at(full, name), probes[name])
             own[name] = _as_written(value_at(config, name), own[name], probes[name])
     defaults = {section: full.get(section) for section in ("model", "data")}
     return Checked(own, defaults, _source_digest(defaults))
@@ -75,12 +75,20 @@ def _missing_parents(config: Any, full: Any, names: Iterable[str]) -> dict[str, 
     return {name: value for name, value in missing.items() if isinstance(value, dict)}
 
 
+def _as_option(parsed: Any, options: list[Any]) -> Any:
+    """The parser reads the options `yes` and "32" as True and 32."""
+    for option in (each for each in options if isinstance(each, str)):
+        if str(BOOLEAN_WORDS.get(option.lower(), option)) == str(parsed) and parsed not in options:
+            return option
+    return parsed
+
+
 def _as_written(written: Any, parsed: Any, options: list[Any]) -> Any:
     """A category is matched as it was typed, before defaults were filled in."""
     return written if written in options else parsed
 
 
-def _parse(builder: Builder, config: dict[str, Any]) -> Any:
+def parse(builder: Builder, config: dict[str, Any]) -> Any:
     _import_class(class_path_of(config["model"]), ("model", "class_path"))
     try:
         parsed = builder.parse(config)

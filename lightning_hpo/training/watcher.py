@@ -17,17 +17,19 @@ from lightning_hpo.training.schedule import Progress, measure
 T = TypeVar("T")
 
 if TYPE_CHECKING:
-    from pytorch_lightning import Callback as _LateCallback
+    from pytorch_lightning import Callback
+
+    LateCallback = Callback
 else:
 
-    class _LateCallback(*in_each("callbacks.EarlyStopping")):
+    class LateCallback(*in_each("callbacks.EarlyStopping")):
         """Only EarlyStopping and Checkpoint callbacks run after the model's epoch-end hook."""
 
         # For code that takes us for `trainer.early_stopping_callback`.
         patience, wait_count, stopped_epoch = math.inf, 0, 0
 
 
-class MetricWatcher(_LateCallback):
+class MetricWatcher(LateCallback):
     """Calls `_on_report` once for each value that the model logs while fitting.
 
     A metric from validation is read after each validation, and any other at each epoch's end.

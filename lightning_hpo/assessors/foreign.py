@@ -1,0 +1,32 @@
+"""Assessors that were written against NNI's own base class, or against none."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from lightning_hpo.assessors.base import Assessor, stated_mode
+from lightning_hpo.errors import ConfigError
+
+
+class ForeignAssessor(Assessor):
+    def __init__(self, assessor: Any) -> None:
+        self.assessor = assessor
+        if (mode := stated_mode(assessor)) is not None:
+            self.optimize_mode = mode
+
+    def assess_trial(self, trial_job_id: Hashable, trial_history: Sequence[Any]) -> Any:
+        return self.assessor.assess_trial(str(trial_job_id), trial_history)  # NNI's ids are text
+
+    def trial_end(self, trial_job_id: Hashable, success: bool) -> None:
+        if hasattr(self.assessor, "trial_end"):
+            self.assessor.trial_end(str(trial_job_id), success)
+
+
+def as_assessor(given: Any) -> Assessor:
+    if isinstance(given, Assessor):
+        return given
+    if isinstance(given, type) or not callable(getattr(given, "assess_trial", None)):
+        problem = f"expected an Assessor such as CurvefittingAssessor(), got {given!r}."
+        raise ConfigError(problem, ("assessor",))
+    return ForeignAssessor(given)

@@ -1,0 +1,99 @@
+"""Builds the assessor, the sampler and the executor that a `hyperopt` section describes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from lightning_hpo.assessors import Assessor, assessor_registry
+from lightning_hpo.assessors.foreign import as_assessor
+from lightning_hpo.checks import accepted_options, construct
+from lightning_hpo.config.parts import kind_and_options, take
+from lightning_hpo.config.section import Section
+from lightning_hpo.errors import ConfigError, under
+from lightning_hpo.executors import HyperoptExecutor, executor_registry
+from lightning_hpo.executors.coordinated import DEFAULT_BUDGET, CoordinatedExecutor
+from lightning_hpo.executors.settings import Limits
+from lightning_hpo.goal import agreed_goals, default_goals
+from lightning_hpo.metrics import parse_metrics, parse_split
+from lightning_hpo.samplers import HyperoptSampler, RandomSampler, sampler_registry
+from lightning_hpo.space import read_space
+from lightning_hpo.study.parts import goals_of
+
+
+def assemble(section: Section) -> HyperoptExecutor:
+    """Also fills in the section's goal."""
+    keys = section.keys
+    if "parameters" not in keys:
+        raise ConfigError("`parameters` is missing.")
+    metrics = parse_metrics(keys.get("metric", "loss"))
+    assessor = _assessor(keys.get("assessor"))
+    goals = goals_of(keys.get("goal"), keys.get("sampler"), assessor)
+    goals = agreed_goals(
+        {"goal" if "goal" in keys else "the assessor": goals or None}, section.goals
+    )
+    goals = default_goals(goals, metrics, section.default_goal)
+    keys["goal"], metric = (list(goals), metrics) if metrics[1:] else (goals[0], metrics[0])
+    feature = keys.get("output_feature", "combined")
+    if not isinstance(feature, str) or not feature:
+        raise ConfigError(f"expected a name, got {feature!r}.", ("output_feature",))
+    split = parse_split(keys.get("split", "validation"))
+    with under("executor"):
+        spec = keys.get("executor") or {}
+        kind, options = kind_and_options(spec, executor_registry, "execute", "lightning")
+    sampler = _sampler(section, knows_limits=issubclass(kind, CoordinatedExecutor))
+    for name, value in (section.executor_options | {"assessor": assessor}).items():
+        if value is not None:
+            take(options, name)
+            options[name] = value
+    with under("executor"):
+        executor: HyperoptExecutor = construct(
+            kind, sampler, feature, metric, split, options=options
+        )
+    return executor
+
+
+def _assessor(spec: Any) -> Assessor | None:
+    if spec is not None and isinstance(spec, (str, dict, type)):
+        with under("assessor"):
+            kind, options = kind_and_options(spec, assessor_registry, "assess_trial")
+            spec = construct(kind, options=options)
+    return None if spec is None else as_assessor(spec)
+
+
+def _sampler(section: Section, knows_limits: bool) -> HyperoptSampler | None:
+    """An executor that does not know a sweep's limits runs until its sampler has finished."""
+    keys, limits = section.keys, Limits.read(section.keys)
+    has_grid = _has_grid_search(keys["parameters"])
+    spec = keys.get(
+        "sampler", "random" if has_grid or not knows_limits else section.default_sampler
+    )
+    if spec is None or isinstance(spec, HyperoptSampler):
+        return spec
+    with under("sampler"):
+        kind, options = kind_and_options(spec, sampler_registry, "sample")
+    if "num_samples" in accepted_options(kind) and "num_samples" not in map(str.lower, options):
+        if has_grid and issubclass(kind, RandomSampler):  # as in Ludwig, a count of whole grids
+            options["num_samples"] = keys.pop("num_samples", 1)
+        elif knows_limits and kind.__init__.__module__.startswith("lightning_hpo."):
+            options["num_samples"] = None
+        elif count := limits.num_samples or (
+            not knows_limits and (limits.budget or DEFAULT_BUDGET)
+        ):
+            options["num_samples"] = int(count)
+    try:
+        sampler: HyperoptSampler = construct(
+            kind, keys["goal"], keys["parameters"], options=options
+        )
+    except ConfigError as error:
+        if error.key[:1] == ("parameters",):
+            raise
+        raise ConfigError(error.problem, ("sampler", *error.key)) from None
+    return sampler
+
+
+def _has_grid_search(parameters: Any) -> bool:
+    with suppress(ConfigError):  # a user's own sampler may spell its space in its own way
+        dimensions = read_space(parameters).dimensions.values()
+        return any(getattr(each, "exhaustive", False) for each in dimensions)
+    return False

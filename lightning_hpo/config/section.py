@@ -1,0 +1,57 @@
+"""A `hyperopt` section in our own keys, as it is put together from any dialect's."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lightning_hpo.config.loader import load
+from lightning_hpo.errors import ConfigError
+from lightning_hpo.space import read_space
+
+
+def found(name: str, home: Path) -> str:
+    """A file that a sweep file names is looked for in the working directory, then in `home`."""
+    is_only_at_home = os.path.isfile(home / name) and not os.path.lexists(name)  # noqa: PTH113
+    return str(home / name) if is_only_at_home else name
+
+
+@dataclass
+class Section:
+    home: Path
+    keys: dict[str, Any] = field(default_factory=dict)
+    goals: dict[str, Any] = field(default_factory=dict)  # by who states them
+    executor_options: dict[str, Any] = field(default_factory=dict)
+    arguments: dict[str, Any] = field(default_factory=dict)  # for `execute`
+    default_goal: str = "minimize"
+    default_sampler: str | None = None
+
+    def set(self, key: str, value: Any, spelling: str) -> None:
+        if value is not None and self.keys.setdefault(key, value) != value:
+            raise ConfigError(f"this sets `{key}`, which is set already. Keep one.", (spelling,))
+
+    def set_space(self, space: Any, spelling: str) -> None:
+        """A space, or the name of a file with one. NNI's own paths are relative to `home`."""
+        is_foreign = spelling != "parameters"
+        if isinstance(space, (str, os.PathLike)):
+            name = os.fspath(Path(space).expanduser())
+            is_at_home = is_foreign and (self.home / name).is_file()
+            try:
+                document = load(self.home / name if is_at_home else Path(found(name, self.home)))
+            except ConfigError as error:
+                raise ConfigError(error.problem, (spelling,)) from None
+            if error_in_file := _mistake_in(space := document.data):
+                raise ConfigError(document.explain(error_in_file), (spelling,))
+        elif space is not None and is_foreign and (mistake := _mistake_in(space)):
+            raise ConfigError(mistake.problem, (spelling, *mistake.key))
+        self.set("parameters", space, spelling)
+
+
+def _mistake_in(space: Any) -> ConfigError | None:
+    try:
+        read_space(space)
+    except ConfigError as error:
+        return ConfigError(error.problem, error.key[1:])
+    return None

@@ -1,0 +1,101 @@
+"""What a user's own executor needs to train and score a configuration."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lightning_hpo.checks import known_keys, mapping
+from lightning_hpo.errors import ConfigError
+from lightning_hpo.executors.devices import DeviceRequest, Gpus
+from lightning_hpo.executors.ludwig_arguments import ARGUMENTS, read_data, read_options
+from lightning_hpo.executors.programs import trial_config
+from lightning_hpo.goal import parse_goals
+from lightning_hpo.metrics import curve_names, parse_metrics, parse_split, split_and_rest
+from lightning_hpo.overrides import merged
+
+if TYPE_CHECKING:
+    from lightning_hpo.training.experiment import Experiment
+
+
+def substitute_parameters(
+    config: Mapping[str, Any], parameters: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A copy of the config with a sample's values in it."""
+    sections = {
+        k: {"class_path": v} if k in ("model", "data") and isinstance(v, str) else v
+        for k, v in config.items()
+    }
+    return merged(sections, parameters)
+
+
+def run_experiment(
+    config: Mapping[str, Any], *arguments: Any, eval_split: str = "validation", **options: Any
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Train one config in this process. The other arguments are those of `execute`.
+
+    Returns `train_stats` and `eval_stats`, for `get_metric_score`. They hold all that the model
+    logged, each value under its logged name and without the split's prefix. `eval_stats` is taken
+    at the best epoch by the metric in the config's `hyperopt` section, or else by the loss.
+    """
+    split = parse_split(eval_split)
+    experiment = train(config, *arguments, with_test=split == "test", **options)
+    train_stats = {name: _by_feature(curves) for name, curves in experiment.curves.items()}
+    return train_stats, _by_feature(experiment.at_best.get(split, {}))
+
+
+def _by_feature(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {"combined": {split_and_rest(name)[1]: v for name, v in values.items()} | dict(values)}
+
+
+def train(
+    config: Mapping[str, Any],
+    dataset: Any = None,
+    training_set: Any = None,
+    validation_set: Any = None,
+    test_set: Any = None,
+    training_set_metadata: Any = None,
+    data_format: Any = None,
+    *,
+    gpus: Gpus = None,
+    gpu_memory_limit: float | None = None,
+    output_directory: str | os.PathLike[str] = "results",
+    experiment_name: str = "hyperopt",
+    random_seed: int | None = None,
+    fraction: float = 1.0,
+    with_test: bool = False,
+    **kwargs: Any,
+) -> Experiment:
+    from lightning_hpo.training.experiment import Experiment
+
+    base = trial_config(config, random_seed)
+    if "model" not in base:
+        raise ConfigError("is missing. Only a config with a model can be trained here.", ("model",))
+    kwargs = known_keys(kwargs, (*ARGUMENTS, "resume"))
+    if kwargs.get("resume") or kwargs.get("model_resume_path"):
+        raise ConfigError("A single experiment cannot be resumed; the built-in executors can.")
+    options, trainer = read_options(base, kwargs), base["trainer"]
+    request = DeviceRequest.read(gpus, None, trainer)
+    trainer["devices"] = list(request.indices[:1]) if request.indices else 1
+    if request.per_trial != 1:
+        raise ConfigError("a single experiment trains on one device.", ("trainer", "devices"))
+    if request.indices is not None and trainer.get("accelerator") in (None, "auto", "gpu", "cuda"):
+        trainer["accelerator"] = "cuda" if request.indices else "cpu"
+    trainer.setdefault("default_root_dir", str(Path(output_directory, experiment_name)))
+    if options.skip_save_log:
+        trainer["logger"] = False
+    section = mapping(config.get("hyperopt") or {}, "hyperopt")
+    metric, feature = parse_metrics(section.get("metric", "loss"))[0], section.get("output_feature")
+    experiment = Experiment(
+        base,
+        read_data(base, dataset, training_set, validation_set, test_set),
+        options,
+        curve_names(
+            metric, feature or "combined", "training" if "split" in section else "validation"
+        ),
+        parse_goals(section.get("goal", "minimize"))[0],
+    )
+    experiment.run(fraction, gpu_memory_limit, with_test)
+    return experiment
