@@ -1,3 +1,4 @@
+import dataclasses
 import subprocess
 import sys
 import sysconfig
@@ -6,9 +7,10 @@ from pathlib import Path
 import pytest
 from sweeps import EXAMPLES, FOLDER, events, finish, saved_results, start
 
-from lightning_hpo import ConfigError
+from lightning_hpo import ConfigError, SerialExecutor
 from lightning_hpo.cli import main
 from lightning_hpo.config.loader import load
+from lightning_hpo.config.sweep_file import SweepFile
 
 pytestmark = pytest.mark.usefixtures("own_import_path")
 SWEEP = """\
@@ -37,7 +39,7 @@ def test_the_example_sweep():
     assert {result["status"] for result in results} == {"completed", "stopped"}
     assert max(result["metric_score"] for result in results) > 0.96
     assert "forecast" in output
-    for name in ("best.yaml", "best.ckpt", "hyperopt_statistics.json"):
+    for name in ("best.yaml", "best.ckpt", "hyperopt_statistics.json", "report.html"):
         assert str(FOLDER / name) in output
 
 
@@ -101,6 +103,22 @@ def test_a_mistake_is_named_before_any_training(right, wrong, place, help, capsy
     assert help in error
     assert len(error.splitlines()) <= 3
     assert not FOLDER.parent.exists()
+
+
+def test_options_override_the_file_and_an_executor_needs_no_folder(capsys, monkeypatch):
+    def execute(executor, config, **options):
+        return [{"parameters": options, "metric_score": 0.25}]
+
+    def read(*arguments):
+        filed = {"gpus": "3", "experiment_name": "filed"}
+        return dataclasses.replace(read_as_usual(*arguments), arguments=filed)
+
+    read_as_usual = SweepFile.read
+    monkeypatch.setattr(SweepFile, "read", read)
+    monkeypatch.setattr(SerialExecutor, "execute", execute)
+    assert sweep(SWEEP) == 0
+    best = capsys.readouterr().out.splitlines()[-1]
+    assert set(best.split()) == {"0.25", "results", "filed", "-1"}
 
 
 def test_a_missing_file(capsys):

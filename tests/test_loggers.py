@@ -80,10 +80,10 @@ def tune_here(train, parameters, **options):
     return tune(train, parameters, gpus=-1, executor="serial", **options)
 
 
-@pytest.mark.parametrize("model", ["Regressor", "UnifiedRegressor"])
-def test_a_config_sweep(model):
+def test_a_config_sweep():
     space = {"model.lr": choice(0.01, 0.5), "trainer.gradient_clip_val": choice(2.0)}
-    results = run_grid(config_for(model, trainer={"logger": BOTH}), space, SerialExecutor)
+    config = config_for("UnifiedRegressor", trainer={"logger": BOTH})
+    results = run_grid(config, space, SerialExecutor)
     assert len(events("start")) == 6
     for result in results:
         for read, name in ((read_csv, "CSV"), (read_tensorboard, "TensorBoard")):

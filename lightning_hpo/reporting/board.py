@@ -185,9 +185,9 @@ class Board:
         line, used = Text(style="" if row else "dim"), 0
         for column, width in zip(columns, widths, strict=True):
             if used + width > self._width:  # half a number would mislead
-                if row == 0 and used <= self._width:
-                    line.right_crop(1)
-                    line.append(self._glyphs.more)
+                if row == 0:
+                    line.rstrip()
+                    line.append(f" {self._glyphs.more}"[line.cell_len + 2 > self._width :])
                 break
             text = cells.padded(self._cropped(column.texts[row], width), width, column.right)
             line.append(text, column.styles[row - 1] if 0 < row <= len(column.styles) else "")

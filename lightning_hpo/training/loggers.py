@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -21,14 +20,14 @@ SCORE = "hpo/score"
 CSV, TENSORBOARD = in_each("loggers.CSVLogger"), in_each("loggers.TensorBoardLogger")
 _WANDB, _MLFLOW = in_each("loggers.WandbLogger"), in_each("loggers.MLFlowLogger")
 _OWNER = "_lightning_hpo_trial"  # marks the loggers that are set up
-_open_wandb_run: tuple[str, Any] | None = None  # with the name of its trial
+_open_wandb: dict[Any, Train] = {}  # loggers whose run has yet to be finished
 
 
 def join_runs(trainer: Trainer, task: Train) -> list[Any]:
     """Call this before the loggers open. Returns those that go on with an earlier run."""
     name, joined = _name_of(task), []
-    if _open_wandb_run is not None and _open_wandb_run[0] != name:
-        close_runs(trainer)
+    if any(other is not task for other in _open_wandb.values()):
+        close_runs()
     versions = json.loads(_runs_file(task).read_bytes()) if has_runs(task) else {}
     for key, logger in _continuable(trainer):
         if vars(logger).get(_OWNER) == name:
@@ -52,27 +51,19 @@ def has_runs(task: Train) -> bool:
 
 def remember_runs(trainer: Trainer, task: Train) -> None:
     """Not in a checkpoint, since a trial that has lost its checkpoint still has its runs."""
-    global _open_wandb_run
     if not trainer.is_global_zero:
         return
     versions = {key: logger.version for key, logger in _continuable(trainer)}
     if versions and not has_runs(task):
         with replacing(_runs_file(task), sync=False) as file:
             file.write(json.dumps(versions).encode())
-    if any(isinstance(logger, _WANDB) for logger in trainer.loggers):
-        _open_wandb_run = _name_of(task), sys.modules["wandb"].run
+    _open_wandb.update({each: task for each in trainer.loggers if isinstance(each, _WANDB)})
 
 
-def close_runs(trainer: Trainer, exit_code: int = 0) -> None:
+def close_runs(exit_code: int = 0) -> None:
     """W&B has one run in a process, and the worker's next trial would write to it too."""
-    global _open_wandb_run
-    if _open_wandb_run is not None:
-        (_, run), _open_wandb_run = _open_wandb_run, None
-        for logger in trainer.loggers:
-            if isinstance(logger, _WANDB):
-                private.let_wandb_reopen(logger, run)
-        if run is not None:
-            run.finish(exit_code)
+    while _open_wandb:
+        private.finish_wandb(_open_wandb.popitem()[0], exit_code)
 
 
 def log_parameters(trainer: Trainer, parameters: Mapping[str, Any]) -> None:

@@ -164,9 +164,11 @@ def direct_wandb(logger: Any, run_id: str | None, name: str) -> None:
     logger._wandb_init.update(id=run_id, name=logger._name, resume="allow")
 
 
-def let_wandb_reopen(logger: Any, run: Any) -> None:
-    if run is not None and logger._experiment is run:
+def finish_wandb(logger: Any, exit_code: int) -> None:
+    """If the logger is used again, it resumes the same run."""
+    if (run := logger._experiment) is not None:
         logger._experiment, logger._wandb_init["id"] = None, run.id
+        run.finish(exit_code)
 
 
 def direct_mlflow(logger: Any, run_id: str | None, name: str) -> None:

@@ -90,10 +90,10 @@ class TrialCallback(MetricWatcher):
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # After a whole training, the user's own code may have more to log.
         if "model" in self._job.config or self._reporter.decision is not Decision.CONTINUE:
-            loggers.close_runs(trainer)
+            loggers.close_runs()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: Any) -> None:
-        loggers.close_runs(trainer, exit_code=1)
+        loggers.close_runs(exit_code=1)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_validation_end(trainer, pl_module)
