@@ -12,7 +12,7 @@ from lightning_hpo import ConfigError, Study
 from lightning_hpo.executors.coordinator import Coordinator
 from lightning_hpo.executors.devices import DeviceRequest, Host, parse_gpus, visible_devices_for
 from lightning_hpo.executors.packing import CONTEXT_MB, Packer
-from lightning_hpo.executors.pool import Pool
+from lightning_hpo.executors.pool import LocalPool
 from lightning_hpo.executors.retention import Retention
 from lightning_hpo.training.messages import Ended, FoundGpus, Gpu, Outcome, Report, Train, Usage
 
@@ -181,7 +181,7 @@ class DescribedWorkers:
 def run_described(needs, *free_mb, **options):
     study = Study(categories(need=needs), sampler="grid")
     workers = DescribedWorkers(gpus(*free_mb))
-    pool = Pool(workers, packer_for(*free_mb, **options), None, 1)
+    pool = LocalPool(workers, packer_for(*free_mb, **options), None, 1)
     retention = Retention(Path(), study, None)
     coordinator = Coordinator(
         study, pool, Path(), "id", retention, lambda *_, **__: 0, lambda: None, None

@@ -82,13 +82,20 @@ class Coordinator:
                 self._pool.packer.try_idle_devices_again()
                 retried_devices_at, self._has_news = now, True
             on_tick()
+            if self._end_by is None and self._pool.tend(self._notify):
+                self._has_news = True
             if self._end_by is None and self._has_news:
                 self._has_news = False
                 self._fill()
             if self._is_over or (self._end_by and (not self._runs or now > self._end_by)):
+                self._pool.collect_files()
                 return self._is_over
-            self._pool.workers.wait(self._handle, _TICK_SECONDS)
-            self._end_overdue_runs()
+            self._pool.wait(self._handle, _TICK_SECONDS)
+            if self._trial_timeout is not None:
+                self._end_overdue_runs()
+
+    def _notify(self, text: str) -> None:
+        self._record("notice", text=text)
 
     def _fill(self) -> None:
         packer = self._pool.packer
@@ -127,6 +134,7 @@ class Coordinator:
         step = files.resume_step(at_most=trial.steps)
         if (step or 0) < trial.steps:
             self._study.restart(trial.id, step or 0)
+        worker = self._pool.worker_in(slot)
         self._record(
             "start",
             trial=trial.id,
@@ -135,7 +143,8 @@ class Coordinator:
             fraction=trial.fraction,
             baseline=trial is self._study.baseline,
             gpus=[gpu.index for gpu in slot.device.gpus],
-            worker=(worker := self._pool.worker_in(slot)),
+            worker=worker,
+            **self._pool.whereabouts(worker),
         )
         files.remove("resume", keep=[step])
         self._runs[worker] = _Run(trial, slot)
@@ -247,15 +256,17 @@ class Coordinator:
         trial, packer = run.trial, self._pool.packer
         if self._end_by:  # the signal that we got may have hit its DataLoader workers too
             return True
+        if ended.outcome is Outcome.LOST:
+            return True
         if ended.outcome is Outcome.UNREADABLE_CHECKPOINT:
             trial_files(self._folder, trial.id).remove("resume")
             if self._can_pause and "weights_only" in str(ended.error):
                 self._can_pause = False
-                self._record("notice", text=_cannot_pause(str(ended.error)))
+                self._notify(_cannot_pause(str(ended.error)))
             return True
         if ended.outcome is Outcome.CROWDED_OUT:
             packer.shed_worker()
-            self._record("notice", text="Memory is short, so there is one worker fewer.")
+            self._notify("Memory is short, so there is one worker fewer.")
             return True
         if ended.outcome is Outcome.OUT_OF_MEMORY:
             crowded = packer.was_crowded(run.slot, ended.usage)

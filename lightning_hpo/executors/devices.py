@@ -48,17 +48,25 @@ class DeviceRequest:
 
     @classmethod
     def read(
-        cls, gpus: Gpus, gpus_per_trial: int | None, trainer: Mapping[str, Any]
+        cls, gpus: Gpus, gpus_per_trial: float | None, trainer: Mapping[str, Any]
     ) -> DeviceRequest:
         indices = parse_gpus(gpus)
         accelerator = trainer.get("accelerator") or "auto"
+        if gpus_per_trial == 0:
+            if indices or accelerator in ("gpu", "cuda"):
+                raise ConfigError(
+                    "is 0, but `gpus` or the Trainer asks for GPUs.", ("gpus_per_trial",)
+                )
+            indices = ()
+        # A share of a GPU is one device to the Trainer.
+        stated = math.ceil(gpus_per_trial) if gpus_per_trial else None
         if accelerator not in ("auto", "gpu", "cuda"):
             if indices:
                 problem = f"is {accelerator!r}, but `gpus` asks for GPUs. Remove one of them."
                 raise ConfigError(problem, ("trainer", "accelerator"))
             indices = ()
         devices = trainer.get("devices")
-        per_trial: int | None = gpus_per_trial or 1
+        per_trial: int | None = stated or 1
         if devices in (-1, "-1"):
             per_trial = None
         elif isinstance(devices, list) or "," in str(devices):
@@ -66,7 +74,7 @@ class DeviceRequest:
             indices, per_trial = listed if indices is None else indices, len(listed or ())
         elif devices not in (None, "auto"):
             per_trial = integer(devices, "trainer.devices", least=1)
-        if gpus_per_trial not in (None, per_trial):
+        if stated not in (None, per_trial):
             problem = f"is {devices!r}, but gpus_per_trial is {gpus_per_trial}. Keep one of them."
             raise ConfigError(problem, ("trainer", "devices"))
         needs_gpu = None

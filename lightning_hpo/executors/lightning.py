@@ -15,19 +15,23 @@ from lightning_hpo.executors.coordinated import CoordinatedExecutor
 from lightning_hpo.executors.devices import DeviceRequest, Host
 from lightning_hpo.executors.local import LocalWorkers
 from lightning_hpo.executors.packing import Packer
-from lightning_hpo.executors.pool import Pool
+from lightning_hpo.executors.pool import LocalPool, Pool
 from lightning_hpo.executors.settings import duration
-from lightning_hpo.executors.workers import InlineWorkers, Workers
+from lightning_hpo.executors.workers import InlineWorkers, WorkersHere
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.training.messages import Job
 
 
 def _local_pool(
-    workers: Workers, job: Job, request: DeviceRequest, count: int | None, limit_mb: float | None
+    workers: WorkersHere,
+    job: Job,
+    request: DeviceRequest,
+    count: int | None,
+    limit_mb: float | None,
 ) -> Pool:
     groups = request.groups(preflight.find_gpus(workers, job, request.indices))
     ranks = len(groups[0]) if groups else request.per_trial or 1
-    return Pool(workers, Packer(groups, Host.here(), ranks, count, limit_mb), job, ranks)
+    return LocalPool(workers, Packer(groups, Host.here(), ranks, count, limit_mb), job, ranks)
 
 
 class SerialExecutor(CoordinatedExecutor):

@@ -18,7 +18,7 @@ import psutil
 from lightning_hpo.executors.devices import visible_devices_for
 from lightning_hpo.executors.launchers import Forker, Process, Spawner
 from lightning_hpo.executors.workers import Handler
-from lightning_hpo.training.messages import Ended, Job, Outcome, Report, Request, Seat
+from lightning_hpo.training.messages import Ended, Job, Outcome, Request, Seat, Verdict
 from lightning_hpo.training.worker_process import kill_tree
 
 _GONE = object()
@@ -55,8 +55,9 @@ class LocalWorkers:
             _send(process, (job, seat))
         return worker
 
-    def send(self, worker: int, request: Request) -> None:
-        for process in self._workers[worker]:
+    def send(self, worker: int, request: Request | Verdict) -> None:
+        """Rank 0 alone takes a verdict, which a handler that has none yet can send later."""
+        for process in self._workers[worker][: 1 if isinstance(request, Verdict) else None]:
             _send(process, request)
 
     def wait(self, handle: Handler, timeout: float) -> None:
@@ -71,8 +72,8 @@ class LocalWorkers:
             handle(worker, Ended.by_exit(self._kill(worker)[rank]))
         elif rank == 0:
             reply = handle(worker, message)
-            if isinstance(message, Report) and worker in self._workers:
-                _send(self._workers[worker][0], reply)
+            if reply is not None and worker in self._workers:
+                self.send(worker, reply)
         elif isinstance(message, Ended) and message.error and message.worn_out:
             handle(worker, message)  # rank 0 may be waiting for this rank for ever
 

@@ -7,6 +7,7 @@ import statistics
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.executors.devices import Host
@@ -53,6 +54,33 @@ class Slot:
     is_retry: bool = False
     is_warm: bool = False  # whether its worker has got as far as training
     usage: Usage | None = None  # the latest of its present trial
+
+
+class Packing(Protocol):
+    """What the coordinator asks about slots. `Packer` says what each method means."""
+
+    @property
+    def threads(self) -> int: ...
+    def take(
+        self, claim_mb: float | None = None, closed: Collection[Device] = ()
+    ) -> Slot | None: ...
+    def cap_mb(self, slot: Slot) -> float | None: ...
+    def observe(self, slot: Slot, usage: Usage) -> None: ...
+    def larger_claim(self, slot: Slot) -> float | None: ...
+    def whole_device_mb(self) -> float: ...
+    def was_crowded(self, slot: Slot, usage: Usage | None) -> bool: ...
+    def roomiest(self) -> Device: ...
+    def try_idle_devices_again(self) -> None: ...
+    def shed_worker(self) -> None: ...
+
+
+def _had_mb(usage: Usage | None) -> float:
+    return usage.free_mb + usage.held_mb if usage else 0.0
+
+
+def fell_short(usage: Usage | None, cap_mb: float | None) -> bool:
+    """Whether a trial could not have reached its cap."""
+    return _had_mb(usage) < 0.9 * (cap_mb or 0.0)
 
 
 class Packer:
@@ -201,10 +229,9 @@ class Packer:
 
     def was_crowded(self, slot: Slot, usage: Usage | None) -> bool:
         """Whether it ran out of memory below its cap, because others had taken its share."""
-        had_mb = usage.free_mb + usage.held_mb if usage else 0.0
-        crowded = had_mb < 0.9 * (self.cap_mb(slot) or 0.0)
+        crowded = fell_short(usage, self.cap_mb(slot))
         if crowded and len(slot.device.busy) == 1:
-            slot.device.usable_mb = had_mb + CONTEXT_MB
+            slot.device.usable_mb = _had_mb(usage) + CONTEXT_MB
         return crowded
 
     def try_idle_devices_again(self) -> None:

@@ -1,22 +1,78 @@
-"""Keeps a warm worker in each slot that the packer hands out."""
+"""Joins the slots that a packer hands out to the workers in them."""
 
 from __future__ import annotations
 
 import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
-from lightning_hpo.executors.packing import Packer, Slot
-from lightning_hpo.executors.workers import Workers
+from lightning_hpo.executors.packing import Packer, Packing, Slot
+from lightning_hpo.executors.workers import Handler, Workers, WorkersHere
 from lightning_hpo.overrides import merged
 from lightning_hpo.text import counted
 from lightning_hpo.training.messages import Job, WarmUp
 
 
-class Pool:
-    def __init__(self, workers: Workers, packer: Packer, job: Job, ranks: int) -> None:
+class Pool(ABC):
+    def __init__(self, workers: Workers, packer: Packing, job: Job, ranks: int) -> None:
         self.workers, self.packer = workers, packer
         self.job, self.ranks = job, ranks
         self._slots: dict[int, Slot] = {}
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The first lines that a sweep prints."""
+
+    @abstractmethod
+    def warm_up(self) -> int:
+        """Start the workers that there is room for, and return one of them."""
+
+    @abstractmethod
+    def worker_in(self, slot: Slot) -> int: ...
+
+    @abstractmethod
+    def release(self, slot: Slot) -> None:
+        """The slot has no trial any more."""
+
+    @abstractmethod
+    def retire(self, worker: int) -> None:
+        """End a worker, and give up its slot."""
+
+    def dismiss_all(self) -> None:
+        for worker in list(self._slots):
+            self.retire(worker)
+
+    def complete_config(self, values: dict[str, Any]) -> None:
+        self.job = dataclasses.replace(self.job, config=merged(self.job.config, values))
+        self.dismiss_all()
+
+    def wait(self, handle: Handler, timeout: float) -> None:
+        """Pass on the next message from a worker that has a slot."""
+        self.workers.wait(handle, timeout)
+
+    def tend(self, notify: Callable[[str], None]) -> bool:
+        """Called between messages. Returns whether there are new slots."""
+        return False
+
+    def whereabouts(self, worker: int) -> dict[str, Any]:
+        """What the journal should say about where a worker is."""
+        return {}
+
+    def collect_files(self) -> None:  # noqa: B027
+        """The sweep ends while trials run. Whatever they have saved must be in its folder."""
+
+
+def processes(job: Job, ranks: int) -> int:
+    """How many a worker has. A script starts its further ranks itself."""
+    return 1 if "command" in job.config else ranks
+
+
+class LocalPool(Pool):
+    """Keeps a warm worker in each slot."""
+
+    workers: WorkersHere
+    packer: Packer
 
     def describe(self) -> str:
         packer, ranks, counts = self.packer, self.ranks, self.packer.counts()
@@ -32,17 +88,11 @@ class Pool:
         return "\n".join(lines)
 
     def warm_up(self) -> int:
-        """Start all the workers that there is room for, and return one of them."""
         slots = list(iter(self.packer.take, None))
         workers = [self.worker_in(slot) for slot in slots]
         for slot in slots:
             self.packer.free(slot)
         return workers[0]
-
-    def complete_config(self, values: dict[str, Any]) -> None:
-        self.job = dataclasses.replace(self.job, config=merged(self.job.config, values))
-        for worker in list(self._slots):
-            self.retire(worker)
 
     def worker_in(self, slot: Slot) -> int:
         crowding = self.packer.in_the_way(slot.device)
@@ -52,8 +102,8 @@ class Pool:
         for worker, each in self._slots.items():
             if each is slot:
                 return worker
-        processes = 1 if "command" in self.job.config else self.ranks  # a script starts its own
-        worker = self.workers.open(self.job, tuple(g.index for g in slot.device.gpus), processes)
+        gpus = tuple(gpu.index for gpu in slot.device.gpus)
+        worker = self.workers.open(self.job, gpus, processes(self.job, self.ranks))
         self.workers.send(worker, WarmUp())
         self._slots[worker] = slot
         return worker

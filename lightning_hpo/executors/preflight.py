@@ -7,7 +7,7 @@ from typing import Any
 from lightning_hpo.errors import ConfigError, SweepError, under
 from lightning_hpo.executors.pool import Pool
 from lightning_hpo.executors.settings import plain
-from lightning_hpo.executors.workers import Workers
+from lightning_hpo.executors.workers import Workers, WorkersHere
 from lightning_hpo.space import Category, Parameters, read_space
 from lightning_hpo.training.messages import (
     Check,
@@ -47,13 +47,13 @@ def probes(parameters: Parameters, required: bool) -> list[dict[str, Any]]:
     return [plain(sample, ("hyperopt", "parameters")) for sample in samples]
 
 
-def find_gpus(workers: Workers, job: Job, indices: tuple[int, ...] | None) -> FoundGpus:
+def find_gpus(workers: WorkersHere, job: Job, indices: tuple[int, ...] | None) -> FoundGpus:
     """In a worker that is then thrown away, so that the coordinator never initialises CUDA."""
     if indices == ():
         return FoundGpus(0, [])
     for _ in range(_CHECK_TRIES):
         worker = workers.open(job, None, 1)
-        answer = _call(workers, worker, FindGpus(indices), workers.kill)
+        answer = _call(workers, workers.wait, worker, FindGpus(indices), workers.kill)
         workers.kill(worker)
         if isinstance(answer, FoundGpus):
             return answer
@@ -62,7 +62,7 @@ def find_gpus(workers: Workers, job: Job, indices: tuple[int, ...] | None) -> Fo
 
 def check(pool: Pool, values: list[dict[str, Any]]) -> Checked:
     for _ in range(_CHECK_TRIES):
-        answer = _call(pool.workers, pool.warm_up(), Check(values), pool.retire)
+        answer = _call(pool.workers, pool.wait, pool.warm_up(), Check(values), pool.retire)
         if isinstance(answer, Checked) and answer.missing:
             pool.complete_config(answer.missing)
             return check(pool, values)
@@ -70,12 +70,12 @@ def check(pool: Pool, values: list[dict[str, Any]]) -> Checked:
             return answer
         if isinstance(answer, ConfigError):
             raise answer
-        if answer.outcome is not Outcome.KILLED:
+        if answer.outcome not in (Outcome.KILLED, Outcome.LOST):
             break
     raise SweepError(f"Importing the model and the data failed. {answer.error}")
 
 
-def _call(workers: Workers, worker: int, request: Request, on_death: Any) -> Any:
+def _call(workers: Workers, wait: Any, worker: int, request: Request, on_death: Any) -> Any:
     answers = []
 
     def handle(sender: int, message: Any) -> None:
@@ -86,5 +86,5 @@ def _call(workers: Workers, worker: int, request: Request, on_death: Any) -> Any
 
     workers.send(worker, request)
     while not answers:
-        workers.wait(handle, timeout=0.1)
+        wait(handle, timeout=0.1)
     return answers[0]

@@ -15,9 +15,6 @@ Handler = Callable[[int, Any], Any]
 
 
 class Workers(Protocol):
-    def open(self, job: Job, gpus: tuple[int, ...] | None, ranks: int) -> int:
-        """Start a worker on these devices, and return its number. With None it sees them all."""
-
     def send(self, worker: int, request: Request) -> None: ...
 
     def wait(self, handle: Handler, timeout: float) -> None:
@@ -27,6 +24,11 @@ class Workers(Protocol):
         """No more is heard from it."""
 
     def close(self) -> None: ...
+
+
+class WorkersHere(Workers, Protocol):
+    def open(self, job: Job, gpus: tuple[int, ...] | None, ranks: int) -> int:
+        """Start a worker on these devices, and return its number. With None it sees them all."""
 
 
 class InlineWorkers:

@@ -15,6 +15,7 @@ from lightning_hpo.trial import Decision
 class Scoring:
     """What a trial looks for besides its curve. Each metric has several possible names."""
 
+    goal: str = "minimize"
     split: str = "validation"
     training_names: tuple[str, ...] = ()
     test_names: tuple[str, ...] = ()
@@ -163,6 +164,7 @@ class Outcome(Enum):
     FAILED = auto()
     OUT_OF_MEMORY = auto()
     KILLED = auto()  # from outside, so perhaps through no fault of its own
+    LOST = auto()  # along with its node
     CROWDED_OUT = auto()  # the host has too little memory for this many workers
     UNREADABLE_CHECKPOINT = auto()
     MISCONFIGURED = auto()

@@ -1,0 +1,1 @@
+"""Workers on a Ray cluster. Only `connection`, `nodes` and `links` import Ray."""

@@ -1,0 +1,72 @@
+"""Ludwig's names for the local and the cluster executor, with Ludwig's options."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+
+from lightning_hpo.assessors import Assessor
+from lightning_hpo.checks import number
+from lightning_hpo.executors.base import Metric
+from lightning_hpo.executors.cluster.executor import RayExecutor, resource_amount
+from lightning_hpo.executors.devices import DeviceRequest
+from lightning_hpo.executors.lightning import LightningExecutor
+from lightning_hpo.executors.pool import Pool
+from lightning_hpo.samplers import HyperoptSampler
+from lightning_hpo.text import say
+from lightning_hpo.training.messages import Job
+
+
+class ParallelExecutor(LightningExecutor):
+    """The local executor. `epsilon` changes nothing, since packing keeps its own headroom."""
+
+    kind = "parallel"
+
+    def __init__(
+        self,
+        hyperopt_sampler: HyperoptSampler | None,
+        output_feature: str,
+        metric: Metric,
+        split: str,
+        num_workers: int = 2,
+        epsilon: float = 0.01,
+        assessor: Assessor | str | None = None,
+    ) -> None:
+        super().__init__(hyperopt_sampler, output_feature, metric, split, assessor, num_workers)
+        self.epsilon = number(epsilon, "epsilon", least=0, most=1)
+
+
+class FiberExecutor(RayExecutor):
+    """Runs on Ray, since Fiber is no longer maintained. A resource of -1 takes Ray's default."""
+
+    kind = "fiber"
+
+    def __init__(
+        self,
+        hyperopt_sampler: HyperoptSampler | None,
+        output_feature: str,
+        metric: Metric,
+        split: str,
+        num_workers: int = 2,
+        num_cpus_per_worker: float = -1,
+        num_gpus_per_worker: float = -1,
+        fiber_backend: str = "local",
+        assessor: Assessor | str | None = None,
+        address: str | None = None,
+    ) -> None:
+        cpus, gpus = (
+            None if value == -1 else resource_amount(value, f"num_{name}_per_worker")
+            for name, value in (("cpus", num_cpus_per_worker), ("gpus", num_gpus_per_worker))
+        )
+        if address is None and fiber_backend != "local":
+            address = "auto"
+        arguments = (hyperopt_sampler, output_feature, metric, split, assessor)
+        super().__init__(*arguments, address, num_workers, cpus or None, gpus)
+        self.num_cpus_per_worker = num_cpus_per_worker
+        self.num_gpus_per_worker = num_gpus_per_worker
+        self.fiber_backend = fiber_backend
+
+    def _open_pool(  # type: ignore[override]
+        self, job: Job, request: DeviceRequest, gpu_memory_limit: float | None
+    ) -> AbstractContextManager[Pool]:
+        say("Fiber is no longer maintained, so the fiber executor runs on Ray.")
+        return super()._open_pool(job, request, gpu_memory_limit)

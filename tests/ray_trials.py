@@ -1,0 +1,70 @@
+"""The user's code in the cluster tests, which copy it to where only the driver can see it."""
+
+import dataclasses
+import json
+import os
+import socket
+import sys
+import time
+from pathlib import Path
+
+import pytorch_lightning as pl
+import torch
+from models import Regressor
+
+
+class Gate(pl.Callback):
+    """Has the trial save after its second epoch, and then holds it until a file appears."""
+
+    def __init__(self, path: str):
+        self.path = path
+
+    def on_train_epoch_start(self, trainer, pl_module):
+        print(f"epoch {trainer.current_epoch} on {socket.gethostname()}")
+        for callback in trainer.callbacks:
+            if hasattr(callback, "_save_is_due"):
+                callback._save_is_due = lambda: trainer.current_epoch == 2
+        while trainer.current_epoch == 2 and not Path(self.path).exists():
+            time.sleep(0.05)
+
+
+def train(parameters, callbacks=()):
+    if not parameters["model.lr"]:
+        os._exit(3)
+    torch.set_num_threads(1)  # sums depend on it
+    trainer = pl.Trainer(max_epochs=4, logger=False, callbacks=list(callbacks))
+    trainer.fit(Regressor(parameters["model.lr"]))
+
+
+def use_the_cluster(address):
+    import pytest
+    import ray
+
+    from lightning_hpo import ConfigError, Decision, tune
+    from lightning_hpo.executors.coordinator import Coordinator
+
+    def sweep(**options):
+        rates = {"model.lr": {"type": "category", "values": [0.1, 0.03, 0.01, 0.0]}}
+        executor = {"type": "ray", "address": address} | options
+        tune(train, rates, "val_loss", sampler="grid", executor=executor, experiment_name="sweep")
+
+    def pausing(coordinator, run, report, judge=Coordinator._judge):
+        verdict = judge(coordinator, run, report)
+        is_due = run.trial.steps in (1, 3)
+        return dataclasses.replace(verdict, decision=Decision.PAUSE) if is_due else verdict
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(ConfigError, match=r"no Ray answers at .*refused"):
+            sweep(address=f"127.0.0.1:{closed.getsockname()[1]}")
+    ray.init(address)
+    with pytest.raises(ConfigError, match=r"needs 1 CPU and 2 GPUs on one node"):
+        sweep(cpus_per_trial=1, gpus_per_trial=2)
+    Coordinator._judge = pausing
+    sweep(cpus_per_trial=0.5, gpus_per_trial=0.5)
+    assert ray.is_initialized()
+
+
+if __name__ == "__main__":
+    settings = json.loads(Path(sys.argv[1]).read_text())
+    train({"model.lr": float(sys.argv[2].partition("=")[2])}, [Gate(settings["gate"])])
