@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import io
 import os
 import shlex
 import signal
@@ -62,8 +61,6 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code: int = arguments.run(arguments)
         return code
@@ -126,28 +123,27 @@ def _report(arguments: argparse.Namespace) -> int:
 
 
 def _sweep(arguments: argparse.Namespace) -> int:
-    from lightning_hpo.config.loader import load
-    from lightning_hpo.config.sweep_file import SweepFile
+    from lightning_hpo.config.sweep_file import opened
     from lightning_hpo.reporting.summary import summarize
+    from lightning_hpo.storage.results import share_statistics
 
-    document = load(arguments.file)
-    sys.path[:0] = [str(arguments.file.absolute().parent), str(Path.cwd())]
+    options = {"output_directory": "results", "experiment_name": arguments.file.stem}
+    options |= _given(arguments, _EXECUTE_OPTIONS)
     folder = None
     try:
-        sweep = SweepFile.read(document.data, arguments.file.parent, arguments.workers)
-        defaults = {"output_directory": "results", "experiment_name": arguments.file.stem}
-        options = defaults | getattr(sweep, "arguments", {}) | _given(arguments, _EXECUTE_OPTIONS)
-        try:
-            results = sweep.executor.execute(sweep.config, **options)
-        finally:
-            folder = getattr(sweep.executor, "folder", None)
-    except ConfigError as error:
-        raise ConfigError(document.explain(error)) from None
+        with opened(arguments.file, arguments.workers) as sweep:
+            try:
+                results = sweep.run(**options)
+            finally:
+                folder = getattr(sweep.executor, "folder", None)
     except KeyboardInterrupt as interrupt:
         if folder is not None:
             say(f"Interrupted. The results so far are in {folder}")
             say(f"To resume: {_resume_command(arguments, folder)}")
         return 128 + int(getattr(interrupt, "signal_number", signal.SIGINT))
+    if folder is None:  # the user's own executor keeps nothing
+        folder = Path(options["output_directory"]).expanduser()
+        share_statistics(folder, folder, sweep.settings(), results)
     say(summarize(results, sweep.executor.metric, folder))
     return 0 if any(result["metric_score"] is not None for result in results) else FAILURE
 

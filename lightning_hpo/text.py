@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,10 +13,15 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
+def encodable(text: str, stream: object) -> str:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def say(text: str) -> None:
     """Losing the terminal must not end a sweep."""
     with suppress(OSError, ValueError):
-        print(printable(text), flush=True)
+        print(encodable(printable(text), sys.stdout), flush=True)
 
 
 def counted(count: int, noun: str) -> str:

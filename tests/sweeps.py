@@ -56,10 +56,10 @@ def events(kind, folder=FOLDER):
     return [event for event in read_events(folder) if event["event"] == kind]
 
 
-def saved_results(folder=FOLDER):
+def saved_results(folder=FOLDER, key="trial_id"):
     text = (folder / "hyperopt_statistics.json").read_text()
     results = json.loads(text, parse_constant=lambda name: 1 / 0)["hyperopt_results"]
-    return sorted(results, key=lambda result: result["trial_id"])
+    return sorted(results, key=lambda result: result[key])
 
 
 def wait_until(condition, seconds=120):

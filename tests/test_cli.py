@@ -89,7 +89,7 @@ MISTAKES = [
     ("models.Regressor", "models.Data", "line 1: model.class_path", "not a LightningModule"),
     ("{lr: 1e-3}", "{widht: 3}", "line 1: model.init_args.widht", "Did you mean 'width'?"),
     ("{lr: 1e-3}}", "{lr: 1e-3}", "line 2", "begins on line 1"),
-    ("  metric", "\tmetric", "line 4", "\\t"),
+    ("  metric", "\tmetric", "line 4", "not tabs"),
     (SWEEP, "", "sweep.yaml", "expected the sections"),
 ]
 
@@ -110,15 +110,16 @@ def test_options_override_the_file_and_an_executor_needs_no_folder(capsys, monke
         return [{"parameters": options, "metric_score": 0.25}]
 
     def read(*arguments):
-        filed = {"gpus": "3", "experiment_name": "filed"}
+        filed = {"gpus": "3", "random_seed": 7}
         return dataclasses.replace(read_as_usual(*arguments), arguments=filed)
 
     read_as_usual = SweepFile.read
     monkeypatch.setattr(SweepFile, "read", read)
     monkeypatch.setattr(SerialExecutor, "execute", execute)
     assert sweep(SWEEP) == 0
-    best = capsys.readouterr().out.splitlines()[-1]
-    assert set(best.split()) == {"0.25", "results", "filed", "-1"}
+    assert "0.25" in capsys.readouterr().out
+    (result,) = saved_results(Path("results"), key="metric_score")
+    assert (result["parameters"]["gpus"], result["parameters"]["random_seed"]) == ("-1", 7)
 
 
 def test_a_missing_file(capsys):

@@ -4,9 +4,11 @@ import csv
 from pathlib import Path
 
 import pytest
+import pytorch_lightning as pl
 import torch
 from sweeps import config_for
 
+from lightning_hpo.executors.programs import pickled_code
 from lightning_hpo.overrides import merged
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.training.messages import Job, Outcome, Report, Seat, Train, Verdict
@@ -26,7 +28,7 @@ def train(config, name, pause_at=(), metric="val_loss"):
             pause = message.can_pause and round(message.epoch) in pause_at
             return Verdict(Decision.PAUSE if pause else Decision.CONTINUE, True, None)
 
-    job = Job({"seed_everything": 1, **config}, (metric,), None, (), b"")
+    job = Job({"seed_everything": 1, **config}, (metric,), None, (), pickled_code({}, []))
     while True:
         step = files.resume_step(at_most=len(curve))
         task = Train(0, {}, Path(name), name, files.directory, step, 0, True, 1, None)
@@ -80,6 +82,8 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_pausing_is_exact(case):
+    if case == "weight averaging" and not hasattr(pl.callbacks, "WeightAveraging"):
+        pytest.skip("It came with Lightning 2.6.")
     assert len(assert_pausing_changes_nothing(config_for(**{"epochs": 6} | CASES[case]))) >= 5
 
 

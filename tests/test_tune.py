@@ -92,6 +92,7 @@ def test_resuming_every_trial_from_an_old_run_is_refused():
         here(lambda _: pl.Trainer(max_epochs=1).fit(Regressor(), ckpt_path="old.ckpt"))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="fp32_precision came with torch 2.9.")
 def test_categories_arrive_as_they_were_given_and_settings_are_put_back():
     def train(parameters):
         assert torch.backends.cuda.matmul.fp32_precision != "tf32"

@@ -74,6 +74,8 @@ def load(path: Path) -> Document:
         context = ""
         if error.context and error.context_mark:
             context = f" ({error.context} that begins on line {error.context_mark.line + 1})"
+        if "cannot start any token" in str(error.problem):
+            context = ". Indent with spaces, not tabs, and quote text that begins with @, % or `"
         raise ConfigError(f"{path}{place}: {error.problem}{context}.") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(

@@ -77,7 +77,7 @@ class SweepFile:
         """`arguments` go to `execute`, but for those that are None."""
         given = self.arguments | {name: v for name, v in arguments.items() if v is not None}
         sampler = self.executor.hyperopt_sampler
-        if sampler is not None and sampler.seed is None:  # a user's executor would not see to it
+        if getattr(sampler, "seed", 0) is None:  # a user's executor would not see to it
             sampler.seed = seed_of(self.config, given.get("random_seed"))
         return self.executor.execute(self.config, **given)
 

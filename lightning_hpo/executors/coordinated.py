@@ -123,7 +123,9 @@ class CoordinatedExecutor(HyperoptExecutor):
         code = pickled_code(config.get("function", data), [base, plain_parameters])
         names = curve_names(self.metric, self.output_feature, self.split)
         options = read_options(base, section)
-        job = Job(base, names, limits.horizon, tuple(sys.path), code, self._scoring(), options)
+        job = Job(
+            base, names, limits.horizon, tuple(sys.path), code, self._scoring(goals[0]), options
+        )
         earlier = []
         if (source := section.get("warm_start")) is not None:
             earlier = earlier_configurations(source, read_space(parameters), names, goals[0])
@@ -171,9 +173,10 @@ class CoordinatedExecutor(HyperoptExecutor):
         stated = goals_of(section.get("goal"), self.hyperopt_sampler, self.assessor)
         return default_goals(stated, (self.metric, *self.other_metrics))
 
-    def _scoring(self) -> Scoring:
+    def _scoring(self, goal: str) -> Scoring:
         feature = self.output_feature
         return Scoring(
+            goal,
             self.split,
             logged_names(self.metric, feature, "training"),
             logged_names(self.metric, feature, "test"),
@@ -186,6 +189,8 @@ class CoordinatedExecutor(HyperoptExecutor):
 
     def _describe(self, study: Study, parameters: Any, limits: Limits) -> dict[str, Any]:
         several = {"other_metrics": self.other_metrics, "other_goals": study.other_goals}
+        size = getattr(study.sampler, "num_samples", None)  # a grid has no such option
+        count = {"num_samples": size} if isinstance(size, int) else {}
         return {
             "parameters": parameters,
             "goal": study.goal,
@@ -193,7 +198,7 @@ class CoordinatedExecutor(HyperoptExecutor):
             "metric": self.metric,
             "split": self.split,
             **(several if self.other_metrics else {}),
-            "sampler": describe(study.sampler, sampler_registry),
+            "sampler": describe(study.sampler, sampler_registry) | count,
             "assessor": study.assessor and describe(study.assessor, assessor_registry),
             "executor": describe(self, {self.kind: type(self)}),
             **dataclasses.asdict(limits),

@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning_hpo.reporting.news import Item, News
 from lightning_hpo.reporting.progress import RUNNING, Progress
-from lightning_hpo.reporting.screens import Screen, encodable, find_screen, is_terminal
+from lightning_hpo.reporting.screens import Screen, find_screen, is_terminal
 from lightning_hpo.storage.journal import read_events
 from lightning_hpo.text import say
 
@@ -72,4 +72,4 @@ class LiveDisplay:
 
 
 def _say(item: Item) -> None:
-    say(encodable(str(item), sys.stdout))
+    say(str(item))

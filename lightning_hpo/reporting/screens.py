@@ -16,7 +16,7 @@ from rich.text import Text
 from lightning_hpo.reporting.board import STYLES, Board, glyphs_for
 from lightning_hpo.reporting.news import Item
 from lightning_hpo.reporting.progress import Progress
-from lightning_hpo.text import say
+from lightning_hpo.text import encodable, say
 from lightning_hpo.trial import State
 
 _NOTEBOOK_SIZE = (110, 30)
@@ -49,11 +49,6 @@ class Forgiving:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
-
-
-def encodable(text: str, stream: object) -> str:
-    encoding = getattr(stream, "encoding", None) or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def is_terminal(stream: IO[str] | None) -> bool:

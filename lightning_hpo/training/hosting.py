@@ -60,10 +60,11 @@ class Host:
             patches += [(kind, name, self._wrapped) for name in _STAGES]
             patches.append((kind, "save_checkpoint", saving_apart))
         with ExitStack() as undo:
-            for owner, name, wrap in [*patches, (current, "host", lambda _: self)]:
+            undo.callback(setattr, current, "host", current.host)
+            current.host = self
+            for owner, name, wrap in patches:
                 undo.callback(setattr, owner, name, original := getattr(owner, name))
-                wrapped = wrap(original)
-                setattr(owner, name, functools.wraps(original)(wrapped) if original else wrapped)
+                setattr(owner, name, functools.wraps(original)(wrap(original)))
             yield
 
     def _spared(self, target: Any) -> Any:
@@ -89,7 +90,6 @@ class Host:
         self._step(lambda: self.session.report(value, horizon, weights))
 
     def _wrapped(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
         def wrapper(trainer: Trainer, *arguments: Any, **options: Any) -> Any:
             self._leave_if_cut_short()  # the code may have caught our Unwind
             self._step(lambda: self.session.make_room_for(trainer))

@@ -17,7 +17,7 @@ from pytorch_lightning import Trainer
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.files import disk_trouble
-from lightning_hpo.training import cuda, logged, outputs, private, saving
+from lightning_hpo.training import cuda, logged, loggers, outputs, private, saving
 from lightning_hpo.training.messages import Ended, Job, Outcome, Seat, Train
 from lightning_hpo.training.namespaces import in_each
 from lightning_hpo.training.ranks import join_ranks
@@ -172,6 +172,7 @@ class Session:
 
     def close(self, error: BaseException | None = None) -> Ended:
         """The user's code is over, by this error or by returning."""
+        loggers.close_runs(exit_code=int(error is not None and not self.is_cut_short))
         # A stopped trial leaves the user's code by a SystemExit, but its test may still fail.
         if self.is_cut_short and not (self.awaits_test and isinstance(error, Exception)):
             self.ended = self.ended or Ended(Outcome.FINISHED)

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
 
 from lightning_hpo.storage.checkpoints import TrialFiles
-from lightning_hpo.storage.journal import read_events
 from lightning_hpo.training import logged, loggers, outputs, private, saving
 from lightning_hpo.training.messages import Job, Train, Verdict
 from lightning_hpo.training.namespaces import in_each
@@ -44,7 +42,6 @@ class TrialCallback(MetricWatcher):
         self._saved_at = time.monotonic()
         self._held_back: list[Any] = []
         self._may_be_last_report = False
-        self._best_of: Callable[..., float | None] | None = None
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"training_curve": list(self.training_curve)}
@@ -74,9 +71,6 @@ class TrialCallback(MetricWatcher):
             outputs.empty_logs(trainer)
         loggers.remember_runs(trainer, task)
         private.after_train_start(trainer, lambda: loggers.log_parameters(trainer, task.parameters))
-        header = next(read_events(task.sweep_directory), None)
-        if header is not None and self._job.scoring.split == "validation":
-            self._best_of = min if header["hyperopt"]["goal"] == "minimize" else max
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._job.scoring.split == "training" and 0 < self.best_step <= len(self.training_curve):
@@ -129,10 +123,9 @@ class TrialCallback(MetricWatcher):
     def _on_report(self, trainer: Trainer, progress: Progress) -> None:
         if self._reporter.decision is not Decision.CONTINUE:
             return
-        if self._best_of is not None:
-            loggers.log_score(
-                trainer, self._best_of(filter(math.isfinite, self.curve), default=None)
-            )
+        if trainer.loggers and self._job.scoring.split == "validation":
+            best_of = min if self._job.scoring.goal == "minimize" else max
+            loggers.log_score(trainer, best_of(filter(math.isfinite, self.curve), default=None))
         self._may_be_last_report = len(self.curve) >= (progress.horizon or 0)
         verdict = on_rank_zero(trainer, lambda: self._ask(trainer, progress))
         self._reporter.obey(verdict)
