@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from lightning_hpo.checks import integer, number
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.samplers.base import Goal, SubsamplingSampler
-from lightning_hpo.samplers.gaussian_process import Array, Kernel, one_thread
+from lightning_hpo.samplers.gaussian_process import Array, Kernel, Prior, one_thread
 from lightning_hpo.samplers.history import History
 from lightning_hpo.samplers.hypervolume import best_rows
 from lightning_hpo.samplers.learning import LearningSampler
@@ -28,8 +28,8 @@ _MOST_OF_BUDGET = 1 / 3  # for the trials on fractions
 _LEAST_OPENING, _MOST_OPENING = 4, 8  # otherwise one more trial than there are dimensions
 _FAVOURITES = 3  # from each of the two largest data sets
 _DATA_SCALE = 2  # times the greatest distance between descriptors: a correlation of 0.83 or more
-# In standard deviations. The paper's is kept where exploring is cheap.
-_OPTIMISM_ON_PARTS, _OPTIMISM_ON_ALL = 2.576, 1.0
+_OPTIMISM = 2.576  # in standard deviations, as in the paper
+_PRIOR = Prior(variance=2)  # 1 for each of the kernel's two terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +50,8 @@ class _ProductKernel(Kernel):
     def __call__(self, first: Array, second: Array) -> Array:
         sets = np.ix_(first[:, -1].astype(int), second[:, -1].astype(int))
         own_level = sets[0] == sets[1]  # less data is worse, whatever the configuration
-        return np.asarray(
-            super().__call__(first[:, :-1], second[:, :-1]) * self.likeness[sets] + own_level
-        )
+        product = super().__call__(first[:, :-1], second[:, :-1]) * self.likeness[sets]
+        return np.asarray((product + own_level) / 2)
 
 
 class AutoneSampler(LearningSampler, SubsamplingSampler):
@@ -154,9 +153,8 @@ class AutoneSampler(LearningSampler, SubsamplingSampler):
         kernel = _ProductKernel.fitted(self.space, points, targets, self._likeness(fractions))
         pending = (_tagged(each.pending, place) for place, each in enumerate(histories))
         asked = _tagged(candidates, fractions.index(fraction))
-        mean, deviation = predict(kernel, np.vstack([points, *pending]), targets, asked)
-        optimism = _OPTIMISM_ON_ALL if fraction == 1 else _OPTIMISM_ON_PARTS
-        bound = mean - optimism * deviation + edge_penalty(self.space, candidates)
+        mean, deviation = predict(kernel, np.vstack([points, *pending]), targets, asked, _PRIOR)
+        bound = mean - _OPTIMISM * deviation + edge_penalty(self.space, candidates)
         return candidates[bound.argsort()]
 
     def _likeness(self, fractions: Sequence[float]) -> Array:

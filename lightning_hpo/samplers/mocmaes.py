@@ -139,7 +139,7 @@ class MocmaesSampler(LearningSampler):
         points[:, numeric] = (points[:, numeric] + steps).clip(0, 1)
         mutates = ~numeric & (generator.random(points.shape) < 1 / max(len(self.space), 2))
         is_redrawn = mutates | ~self.history.active[parents]
-        return np.where(is_redrawn, generator.random(points.shape), points)
+        return np.asarray(np.where(is_redrawn, generator.random(points.shape), points))
 
     def _gains(self, offspring: Array) -> Array:
         """Pending trials count at their predicted losses."""

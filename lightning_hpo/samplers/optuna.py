@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import logging
-import math
 import pkgutil
 import warnings
 from collections.abc import Iterator
@@ -107,7 +106,8 @@ class OptunaSampler(LearningSampler):
         return trial
 
     def _tell(self, trial: Any, losses: list[float] | None) -> None:
-        if losses is None or math.inf in losses:
+        """None: it never ran. A failure is an infinite loss, or Optuna would keep trying there."""
+        if losses is None:
             self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
         else:
             self._study.tell(trial, losses)
@@ -151,14 +151,12 @@ class OptunaSampler(LearningSampler):
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Optuna would talk about every trial, across the sweep's own display."""
-    from optuna.exceptions import ExperimentalWarning
-
     logger = logging.getLogger("optuna")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ExperimentalWarning)
+            warnings.simplefilter("ignore")
             yield
     finally:
         logger.setLevel(level)

@@ -10,6 +10,7 @@ from lightning_hpo.space import Space
 MOST_MODELLED = 128  # the cost is cubic in the points
 _FEWEST_TO_TUNE = 5
 _RETUNE_GROWTH = 1.2
+_ANY_LEVEL = Prior(offset_variance=1)  # results crowd where it is good, so their mean is no guide
 
 
 def standardised(losses: Array) -> Array:
@@ -46,9 +47,9 @@ class Regression:
 
 
 def predict(
-    kernel: Kernel, points: Array, targets: Array, candidates: Array
+    kernel: Kernel, points: Array, targets: Array, candidates: Array, prior: Prior = _ANY_LEVEL
 ) -> tuple[Array, Array]:
     """The mean and the standard deviation. Points beyond the last target are pending."""
-    fit = Posterior(kernel, Prior(offset_variance=1), points, np.zeros(len(points)), targets)
+    fit = Posterior(kernel, prior, points, np.zeros(len(points)), targets)
     mean, variance = fit.predict(candidates, np.zeros(len(candidates)))
     return mean, np.sqrt(fit.amplitude * variance)
