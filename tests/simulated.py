@@ -3,10 +3,17 @@
 import heapq
 import itertools
 import math
+import tempfile
+import zlib
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
-from lightning_hpo import Study
+from lightning_hpo import RandomSampler, Study
+from lightning_hpo.reporting.report.advice import advise
+from lightning_hpo.reporting.report.findings import Findings
+from lightning_hpo.reporting.report.sources import read_folder
 from lightning_hpo.storage.journal import JOURNAL, VERSION, encode
 
 UNIT = {"type": "float", "low": 1.0, "high": 2.0}
@@ -119,3 +126,80 @@ def huge(folder, trials=5000, dimensions=6, epochs=20):
             }
         )
     return written(folder, lives, {f"x{axis}": UNIT for axis in range(dimensions)})
+
+
+HOSTILE = [
+    "</script><img src=x onerror=window.ran=1>",
+    "a.b[0]\\'\"${x}",
+    "=1+1",
+    "constructor",
+    "<!--<script>",
+    "\t@SUM(1)\x1b[31m\u2028\ud800",
+]
+
+
+def hostile(folder):
+    """Text that looks like markup or code, as names, values, reasons and errors."""
+    trials = [
+        {
+            "parameters": {HOSTILE[0]: text, **dict.fromkeys(HOSTILE[1:], -index)},
+            "values": [2.0 + index, 1.0 + index],
+            "reason": text,
+        }
+        for index, text in enumerate(HOSTILE)
+    ]
+    trials += [trials[0] | {"state": "failed", "error": text} for text in HOSTILE * 2]
+    return written(folder, trials, metric=f"-{HOSTILE[0]}{HOSTILE[1]}")
+
+
+def chance(parameters):
+    """From 0 to 1, and unrelated to the parameters' values."""
+    return zlib.crc32(repr(parameters).encode()) % 1000 / 1000
+
+
+def failing(condition):
+    def curve(p, epoch):
+        if condition(p):
+            raise RuntimeError(f"out of memory: tried to allocate {p['a']:.2f} GiB")
+        return bowl(p, epoch)
+
+    return curve
+
+
+# Each curve, with the advice that it deserves.
+TRUTHS = {
+    "all is well": (bowl, None),
+    "best near an edge": (lambda p, e: bowl(p | {"a": p["a"] - 0.3}, e), None),
+    "scores are luck": (lambda p, e: settling(0.3 + chance(p) / 5, e), None),
+    "best beyond an edge": (lambda p, e: bowl(p | {"a": p["a"] / 2 + 0.35}, e), "edge a"),
+    "an idle parameter": (lambda p, e: bowl(p | {"c": 1.5}, e), "idle c"),
+    "too few epochs": (lambda p, e: bowl(p, e) + 1 - e / 40, "improving"),
+    "slow starters win": (
+        lambda p, e: bowl(p, e) + (2 - p["a"]) / 2 + 3 * (p["a"] - 1) * math.exp(-e / 2.5),
+        "misled",
+    ),
+    "large values fail": (failing(lambda p: p["a"] > 1.75), "failures a"),
+    "failures are luck": (failing(lambda p: chance(p) < 0.2), "failures"),
+}
+
+
+def search(kind, seed):
+    """Arguments for `simulate`: the default search, or 40 random trials trained to their end."""
+    sampler = RandomSampler("minimize", SPACE, num_samples=40, seed=seed)
+    return {"seed": seed, **({"budget": 10} if kind == "default" else {"sampler": sampler})}
+
+
+def advice_in(folder):
+    advice = advise(Findings(read_folder(folder)))
+    return {" ".join([each.kind, *each.parameters]) for each in advice}
+
+
+if __name__ == "__main__":  # how often the advice is right, for docs/report.md
+    seeds = range(100, 150)
+    for (name, (curve, deserved)), kind in itertools.product(TRUTHS.items(), ("default", "random")):
+        with tempfile.TemporaryDirectory() as scratch:
+            folders = (simulate(Path(scratch, str(s)), curve, **search(kind, s)) for s in seeds)
+            given = list(map(advice_in, folders))
+        right = sum(deserved in each for each in given)
+        wrong = Counter(advice for each in given for advice in each - {deserved})
+        print(f"{name}, {kind}: {right} of {len(seeds)} deserved; other advice: {dict(wrong)}")

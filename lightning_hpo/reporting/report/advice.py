@@ -18,9 +18,11 @@ from lightning_hpo.text import counted, describe_value
 from lightning_hpo.trial import State, Trial
 
 # These were set on simulated sweeps whose truth is known: docs/report.md.
-_EDGE = 0.1  # of a range
+_EDGE = 0.2  # of a range
+_PEAK_DOUBT = 0.05  # of a range; the model bends back to the mean where the trials end
 _MATTERS, _IDLE = 0.05, 0.01  # shares of importance
 _GOOD_FIT = 0.7  # below it, an effect could hide in what the model does not explain
+_ORDER_LASTS = 0.3  # a rank correlation, among trials that were chosen for being alike
 _TRIALS_PER_PARAMETER = 5
 _CLEAR_TREND = 4.0  # a t statistic
 _CLEAR_GAP = 2.0  # standard deviations of noise
@@ -47,8 +49,7 @@ def advise(findings: Findings) -> list[Advice]:
         *_edges(findings),
         *_still_improving(facts),
         *_within_noise(facts),
-        *_misled(findings),
-        *_idle(findings, blamed),
+        *(list(_misled(findings)) or _idle(findings, blamed)),  # which rests on early ranks
     ]
 
 
@@ -79,19 +80,14 @@ def _identical(facts: Facts) -> Iterator[Advice]:
 
 
 def _edges(findings: Findings) -> Iterator[Advice]:
-    best = findings.facts.best
+    best = findings.facts.best if findings.comparisons else None
     for parameter in findings.facts.varied:
         axis = parameter.axis
         if best is None or best.id not in parameter.positions or not axis.has_edges:
             continue
         is_top = parameter.positions[best.id] > 0.5
         bound = axis.high if is_top else axis.low
-        edge = axis.position(bound)
-        assert edge is not None
-        reach = _EDGE / len(axis.values) if isinstance(axis, Options) else _EDGE
-        if abs(parameter.positions[best.id] - edge) > reach:
-            continue
-        if not _improves_towards(edge, parameter, best, findings):
+        if not _improves_towards(axis.position(bound) or 0.0, parameter, best, findings):
             continue
         side, way = ("top", "above") if is_top else ("bottom", "below")
         action = f"Extend the range {way} {describe_value(bound)}."
@@ -100,25 +96,27 @@ def _edges(findings: Findings) -> Iterator[Advice]:
         yield Advice(
             "edge",
             f"The best {parameter.name} is at the {side} of its range",
-            f"It is {describe_value(parameter.values[best.id])}, and scores improve all the way "
-            f"there. {action}",
+            f"The best trial has {describe_value(parameter.values[best.id])}, and scores improve "
+            f"all the way to that end. {action}",
             (parameter.name,),
         )
 
 
 def _improves_towards(edge: float, parameter: Parameter, best: Trial, findings: Findings) -> bool:
-    """The best trial's value of a parameter that does not matter is often at an edge."""
+    """The best trial's value alone says little: samplers like the edges of an idle parameter."""
     gaps = {trial: abs(position - edge) for trial, position in parameter.positions.items()}
-    for comparison in reversed(findings.comparisons):
-        trials = [trial for trial in comparison.scores if trial in gaps]
-        nearest = min((gaps[trial] for trial in trials), default=0)
-        if (fit := findings.importance.get(comparison)) and parameter in fit.shares:
-            is_peak = abs(fit.peaks[parameter] - edge) <= nearest + 1e-9
-            return is_peak and fit.shares[parameter] >= _MATTERS
-        ranks = [comparison.ranks[trial] for trial in trials]
-        if _trend([gaps[trial] for trial in trials], ranks) > _CLEAR_TREND:
-            return gaps[best.id] == nearest
-    return False
+    if gaps[best.id] > (0 if isinstance(parameter.axis, Options) else _EDGE):
+        return False
+    fits = [(c, fit) for c, fit in findings.importance.items() if parameter in fit.shares]
+    comparison = fits[-1][0] if fits else findings.comparisons[0]
+    trials = [trial for trial in comparison.scores if trial in gaps]
+    nearest = min((gaps[trial] for trial in trials), default=1.0)
+    trend = _trend([gaps[trial] for trial in trials], [comparison.ranks[t] for t in trials])
+    if not fits:
+        return trend > _CLEAR_TREND and gaps[best.id] == nearest
+    fit = fits[-1][1]
+    is_peak = abs(fit.peaks[parameter] - edge) <= nearest + _PEAK_DOUBT
+    return is_peak and trend > _CLEAR_GAP and all(f.shares[parameter] >= _MATTERS for _, f in fits)
 
 
 def _trend(first: Sequence[float], second: Sequence[float]) -> float:
@@ -177,21 +175,19 @@ def _within_noise(facts: Facts) -> Iterator[Advice]:
     finished = [t for t in facts.ranking if t.can_win and t.state is State.COMPLETED]
     if len(finished) < 2 or (best := finished[0]) is not facts.best:
         return
-    tied = [t for t in finished[1:] if 0 <= t.loss - best.loss < _gap_noise(best, t)]
-    wobble = f"{facts.metric} wobbles by {noise(best):.2g} from one report to the next"
-    if (own := facts.own) is not None and any(trial is own for trial in tied):
+    if facts.own is not None and facts.own.state is State.COMPLETED:
+        rival, name = facts.own, "your own configuration"
+    elif len(finished) >= max(_FEWEST_POINTS, len(facts.trials) / 2):  # not just the chosen few
+        rival, name = finished[len(finished) // 2], "a middling trial"
+    else:
+        return
+    if rival is not best and (gain := rival.loss - best.loss) < _gap_noise(best, rival):
         yield Advice(
             "noise",
-            "The gain over your own configuration is within the noise",
-            f"It is {own.loss - best.loss:.2g}, and {wobble}. "
-            "Train both with a few seeds before you switch.",
-        )
-    elif tied and own is None:
-        yield Advice(
-            "noise",
-            "The best trial's lead is within the noise",
-            f"It is {tied[0].loss - best.loss:.2g} ahead of trial {tied[0].id}, and {wobble}. "
-            "Train both with a few seeds, or take the cheaper.",
+            f"The gain over {name} is within the noise",
+            f"It is {gain:.2g}, and {facts.metric} wobbles by {max(noise(best), noise(rival)):.2g} "
+            f"between reports. Train trials {best.id} and {rival.id} with a few seeds before you "
+            "trust it.",
         )
 
 
@@ -209,7 +205,7 @@ def _misled(findings: Findings) -> Iterator[Advice]:
         if best.id in both and early.ranks[best.id] > 0.5:
             place = list(early.scores).index(best.id) + 1
             evidence = f"The best trial was then in place {place} of {len(early.scores)}."
-        elif trend < -_CLEAR_TREND:
+        elif trend < -_CLEAR_GAP:
             evidence = f"Of {len(both)} trials, those ahead then were behind {late.when}."
         else:
             continue
@@ -239,6 +235,12 @@ def _idle(findings: Findings, blamed: set[str]) -> Iterator[Advice]:
     if not sound:
         return
     latest = sound[-1]
+    # A parameter can be idle early and matter later, and then the order changes on the way.
+    for later in findings.comparisons[findings.comparisons.index(latest) + 1 :][:1]:
+        both = [trial for trial in later.scores if trial in latest.scores]
+        ranks = ([each.ranks[trial] for trial in both] for each in (latest, later))
+        if rank_correlation(*ranks) < _ORDER_LASTS:
+            return
     names = tuple(
         parameter.name
         for parameter in findings.facts.varied
@@ -262,5 +264,5 @@ def _idle(findings: Findings, blamed: set[str]) -> Iterator[Advice]:
             f"as regularisation does, fix {it}."
         )
     evidence = f"Under {_IDLE:.0%} of the variation among {len(latest.scores)} trials."
-    finding = f"{listed} made no visible difference {latest.when}"
+    finding = f"{listed} made no visible difference {latest.when.replace('after', 'up to')}"
     yield Advice("idle", finding, f"{evidence} {action}", names)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from lightning_hpo.goal import loss_sign
-from lightning_hpo.space import Category, Dimension, Normal, Rounded
+from lightning_hpo.space import Category, Dimension, Integer, Normal, Rounded
 from lightning_hpo.text import describe_value
 
 _LOG_RATIO = 50  # positive values that span this factor are drawn on a log scale
@@ -127,6 +127,8 @@ def parameter_axis(dimension: Dimension | None, tried: Sequence[Any]) -> Axis:
     low, high = dimension.low, dimension.high
     if not (is_number(low) and is_number(high) and low <= seen.low and seen.high <= high):
         return seen
+    if isinstance(dimension, Integer) and 2 < dimension.size <= _MOST_TICKS:
+        return Options.of([*dimension.values, *tried], are_stated=True)
     return Range(low, high, dimension.log, seen.whole, has_edges=True)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -33,6 +34,7 @@ _MOST_FORECASTS = 300  # each takes about a millisecond
 _FORECASTS_SHOWN = 12  # the others show under the pointer
 _FORECAST_POINTS = 12
 _LEADERS = 5
+_OUT_OF_SIGHT = 1000  # times below the lowest value on a log scale
 
 
 def forecasts(facts: Facts) -> dict[int, Forecast]:
@@ -60,15 +62,18 @@ def curve_charts(facts: Facts) -> dict[str, Spec]:
     points = min(max(_MOST_POINTS // len(trials), least), most)
     ahead = forecasts(facts)
     curves = best_on_top(_curve(trial, facts, points, ahead.get(trial.id)) for trial in trials)
-    paths = [
+    paths: list[Spec] = [
         _path(facts.trials[trial], facts, forecast) | {"shown": place < _FORECASTS_SHOWN}
         for place, (trial, forecast) in enumerate(ahead.items())
     ]
     values = [value for curve in curves for value in curve["y"] if value is not None]
     whole = score_axis(values, facts.goal)
-    if len(trials) == 1 and paths:  # with one run, the forecast is what the chart is for
+    if len(curves) == 1 and paths:  # with one run, the forecast is what the chart is for
         reach = [*paths[0]["low"], *paths[0]["high"], whole.low, whole.high]
         whole = Range(min(reach), max(reach), whole.log and min(reach) > 0)
+    if whole.log:  # which has no place for a forecast below zero
+        for path, line in itertools.product(paths, ("y", "low", "high")):
+            path[line] = [max(value, whole.low / _OUT_OF_SIGHT) for value in path[line]]
     axes = {"All": whole}
     if len(trials) > _LEADERS and (close := _close_up(trials[:_LEADERS], whole, facts.goal)):
         axes["Close-up"] = close
@@ -83,7 +88,7 @@ def _curve(trial: Trial, facts: Facts, points: int, forecast: Forecast | None) -
     return {
         "trial": trial.id,
         "kind": kind_of(trial, facts),
-        "note": forecast and f"Forecast for its end: {forecast}",
+        "note": None if forecast is None else f"Forecast for its end: {forecast}",
         "x": [epoch_at(trial, step) for step in steps],
         "y": [short(value) if is_number(value) else None for value in values],
     }
@@ -117,7 +122,7 @@ def _close_up(leaders: list[Trial], whole: Range, goal: str) -> Range | None:
 def _chart(facts: Facts, curves: list[Spec], paths: list[Spec], axis: Range, last: float) -> Spec:
     is_alone = len(curves) == 1
     x_scale = {"domain": [0, last], "nice": False, "padding": 8}
-    x_axis = {"grid": False, "tickMinStep": float(last >= 2), "tickCount": 8, "format": "~g"}
+    x_axis = {"grid": False, "tickMinStep": float(last >= 2), "tickCount": 8, "format": ".6~g"}
     place = {
         "x": number("x", title=facts.unit, scale=x_scale, axis=x_axis),
         "y": scored("y", facts.metric, axis),

@@ -6,7 +6,7 @@ from lightning_hpo.reporting.report.comparisons import Comparison, comparisons
 from lightning_hpo.reporting.report.facts import Facts, Parameter
 from lightning_hpo.reporting.report.importance import importance
 
-_ENOUGH_TO_SHOW = 20  # trials; of the comparisons with so many, the latest says most
+_MOST_OF_THEM = 0.75  # of the trials; fewer are a chosen few, which hide the bad values
 
 
 class Findings:
@@ -18,9 +18,10 @@ class Findings:
 
     @property
     def main(self) -> Comparison | None:
-        """The comparison to show first, or alone."""
-        large = [each for each in self.comparisons if len(each.scores) >= _ENOUGH_TO_SHOW]
-        return next(iter(large[-1:] or self.comparisons), None)
+        """The comparison to show first, or alone: the latest that most trials reached."""
+        most = max((len(each.scores) for each in self.comparisons), default=0)
+        large = [each for each in self.comparisons if len(each.scores) >= _MOST_OF_THEM * most]
+        return large[-1] if large else None
 
     def by_importance(self) -> list[Parameter]:
         """The parameters that vary, by the largest share that each has in any comparison."""

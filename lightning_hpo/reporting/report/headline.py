@@ -47,10 +47,12 @@ def _gain(facts: Facts, best: Trial) -> Figure | None:
         return Figure(title, "unknown", "Your own configuration has no score")
     if own.state is not State.COMPLETED:
         return Figure(title, "unknown", "Your own configuration has not trained to its end")
-    if own is best:
+    if own.score == best.score:
         return Figure(title, "none", "No trial beat your own configuration")
-    detail = f"Your configuration reached {own.score:.5g}"
-    return Figure(title, f"{best.score - own.score:+.3g}", detail)
+    way = "higher" if facts.goal == "maximize" else "lower"
+    return Figure(
+        title, f"{abs(best.score - own.score):.3g} {way}", f"Yours reached {own.score:.5g}"
+    )
 
 
 def _spent(facts: Facts) -> Figure:
@@ -73,7 +75,7 @@ def _saved(facts: Facts) -> Figure | None:
         whole += trial.fraction
         if trial.state in (State.STOPPED, State.PAUSED) and (horizon := facts.horizon(trial)):
             saved += trial.fraction * max(1 - trial.steps / horizon, 0)
-    detail = f"{saved:.1f} full trainings, by stopping early"
+    detail = f"{saved:.1f} full trainings not run"
     return Figure("Training saved", f"{saved / whole:.0%}", detail) if saved else None
 
 

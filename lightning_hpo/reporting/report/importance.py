@@ -17,7 +17,7 @@ _FOLDS = 5
 _DRAWS = 128  # for each fold; the shares are then good to about a tenth of themselves
 _SLICE_POINTS = 21
 # Held-out R² on pure noise is near 0, and its spread shrinks as trials are added.
-_LEAST_FIT, _CHANCE_FIT = 0.15, 5.0
+_LEAST_FIT, _CHANCE_FIT = 0.2, 7.0
 
 
 @dataclass(frozen=True)

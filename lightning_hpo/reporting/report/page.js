@@ -170,7 +170,7 @@ function fill(section, views) {
       nearing.observe(holder);
     });
   };
-  if (views[0].label.includes("·") || views.length > 1) {
+  if (views[0].label) {
     section.querySelector(".heading").append(element("div", { className: "views" }, ...buttons));
   }
   section.append(charts, note);

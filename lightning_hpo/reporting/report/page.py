@@ -22,6 +22,11 @@ from lightning_hpo.text import describe_value, printable
 
 _TRACEBACK_CHARACTERS = 2_000_000  # in all; each trial's output.log has the whole of its own
 _LONGEST_TRACEBACK = 6000
+_NOTHING_TO_ADVISE = (
+    "Nothing in these trials clearly calls for a change. This looked for a best value at the edge "
+    "of its range, a parameter that makes no difference, a leader that was still improving, a gain "
+    "within the noise, early ranks that misled, and failures that share a cause."
+)
 
 
 class _Html(str):
@@ -106,7 +111,7 @@ def _advice(findings: Findings) -> list[_Html]:
         _tag("li", _tag("strong", advice.finding), _tag("p", advice.action), class_=advice.kind)
         for advice in advise(findings)
     ]
-    note = "" if items else "Nothing in these trials calls for a change."
+    note = "" if items else _NOTHING_TO_ADVISE
     card = _card("advice", "What to do next", note, _tag("ul", *items))
     return [card] if items or findings.facts.best else []
 

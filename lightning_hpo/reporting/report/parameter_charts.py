@@ -36,7 +36,7 @@ from lightning_hpo.reporting.report.style import (
     short,
     standing_out,
 )
-from lightning_hpo.text import counted, describe_value
+from lightning_hpo.text import counted
 from lightning_hpo.trial import State
 
 _MOST_BINS = 10
@@ -150,7 +150,7 @@ class ParameterCharts:
             {
                 **dict(zip(("x", "x2", "y", "y2"), (*across, *up), strict=True)),
                 "mean": short(axis.clamp(mean := fmean(group))),
-                "note": f"Mean {mean:.4g} {self._comparison.when}, of {counted(len(group), 'trial')}",
+                "note": f"{counted(len(group), 'trial')}, mean {mean:.4g} {self._comparison.when}",
             }
             for (across, up), group in cells.items()
         ]
@@ -160,7 +160,12 @@ class ParameterCharts:
         }
         for channel in place.values():
             channel["axis"]["grid"] = False
-        legend = {"title": None, "gradientLength": 140, "gradientThickness": 8, "format": ".3~g"}
+        legend: Spec = {
+            "title": None,
+            "gradientLength": 140,
+            "gradientThickness": 8,
+            "format": ".3~g",
+        }
         legend |= {"values": [axis.low, axis.high], "labelFontSize": 11}
         fill = number("mean", scale=self._ramp(axis), legend=legend)
         ends = {"x2": {"field": "x2"}, "y2": {"field": "y2"}, "fill": fill}
@@ -168,7 +173,7 @@ class ParameterCharts:
         best = {"filter": "datum.kind === 'best'"}
         ring = {"stroke": "white", "strokeWidth": 1, "opacity": 0.9}
         layers = [
-            layer("rect", place | ends, rows=rows, stroke="white", strokeOpacity=0.35),
+            layer("rect", place | ends, rows=rows, style="halo", strokeWidth=0.7),
             layer("circle", place, *picked, best, color=COLOURS["best"], size=130, **ring),
         ]
         if len(trials) < _MOST_BINS**2 * 2:  # more would hide the cells
@@ -241,7 +246,7 @@ class ParameterCharts:
             layer("rule", {"x": x}, rows=posts, color=MUTED),
             layer("rule", stretch, *brush, rows=posts, color=COLOURS["best"], size=12, opacity=0.4),
             layer("text", heading, rows=posts, fontWeight=600, fontSize=12, limit=limit),
-            layer("text", marks, style="halo", **beside),
+            layer("text", marks, style="halo", strokeWidth=3, **beside),
             layer("text", marks, **beside),
         ]
         least = _AXIS_WIDTH * len(axes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -44,12 +45,13 @@ def report_sections(findings: Findings) -> list[Section]:
         which = "most important" if findings.importance else "first"
         return f" Only the {most} {which} parameters are here." if len(ordered) > most else ""
 
+    curves = curve_charts(facts)
     sections = [
         Section(
             "curves",
             "Learning curves",
             "A dot marks where each ended; point at it to see why. Dashes lead to the forecast.",
-            [View(name, [chart]) for name, chart in curve_charts(facts).items()],
+            [View(name if len(curves) > 1 else "", [chart]) for name, chart in curves.items()],
         ),
         Section(
             "progress",
@@ -118,8 +120,8 @@ def _view(findings: Findings, comparison: Comparison, charts: list[Spec], note: 
 
 
 def _fairness(findings: Findings) -> str:
-    if len(findings.comparisons) < 2:
-        return "These trials all had the same training."
+    if all(math.isinf(each.epoch) for each in findings.comparisons):
+        return "These trials all trained to their end."
     return (
         f"Scores of trials stopped at different {findings.facts.unit}s are not comparable, so each "
         "view has the best value up to one point, of the trials that got there."
@@ -129,7 +131,9 @@ def _fairness(findings: Findings) -> str:
 def _importance_view(findings: Findings, comparison: Comparison) -> View:
     importance = findings.importance.get(comparison)
     if importance is not None:
-        note = f"The model behind this predicts {importance.fit:.0%} of it for unseen trials."
+        note = f"The model predicts {importance.fit:.0%} of the variation for unseen trials."
+        if comparison is not findings.comparisons[0]:
+            note += " Only those that got this far count, so what stopped the rest shows less."
         return _view(findings, comparison, [importance_chart(importance)], note)
     note = "The parameters do not predict these scores well enough to tell."
     if len(comparison.scores) < FEWEST_TRIALS:

@@ -23,7 +23,7 @@ def read_folder(folder: Path) -> Facts:
     times: dict[int, list[float]] = {}
     for event in folder_events(folder):
         record.apply(event)
-        kind, time, trial = event["event"], event["time"], event.get("trial")
+        kind, time, trial = event["event"], event["time"], event.get("trial", -1)
         spent = event.get("spent")
         if kind in ("sweep", "close"):
             outcome = event.get("outcome")
@@ -31,7 +31,7 @@ def read_folder(folder: Path) -> Facts:
             latest_stay[trial] = len(stays)
             stays.append(Stay(time, time, trial, tuple(event.get("gpus", ()))))
             del times.setdefault(trial, [])[event["step"] :]
-        elif trial is not None:
+        elif "trial" in event:
             stays[latest_stay[trial]] = stays[latest_stay[trial]]._replace(end=time)
             if kind in ("report", "end"):
                 times[trial].append(time)
@@ -62,7 +62,7 @@ def read_statistics(path: Path) -> Facts:
         settings = {"metric": "loss"} | settings | {"goal": goal, "other_metrics": []}
         ids = [int(result.get("trial_id", index)) for index, result in enumerate(results)]
         # The file leaves out the trials that had not reported yet.
-        trials = [Trial(index, {}, goal) for index in range(max(ids, default=-1) + 1)]
+        trials = [Trial(index, {}, goal, State.QUEUED) for index in range(max(ids, default=-1) + 1)]
         for index, result in zip(ids, results, strict=True):
             trials[index] = _trial(index, result, goal)
     except OSError as error:

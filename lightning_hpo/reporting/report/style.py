@@ -58,7 +58,7 @@ CONFIG = {
         "offset": 10,
     },
     "text": {"color": _TEXT, "fontSize": 11},
-    "style": {"halo": {"stroke": "white", "strokeWidth": 3, "strokeJoin": "round"}},
+    "style": {"halo": {"stroke": "white", "strokeJoin": "round"}},  # the background's colour
     "title": {"color": _TEXT, "anchor": "start", "fontSize": 13, "subtitleColor": _TEXT},
     "range": {"ramp": ["#123f9e", "#4c9be8", "#dde4ee"]},  # from good to bad
 }
@@ -82,8 +82,10 @@ def number(field: str, **more: Any) -> Spec:
 
 
 def label(text: str) -> str:
-    """One short line. The end of a dotted name says more than its start."""
+    """One short line, cut in the middle: the end of a dotted name says most."""
     text = printable(text).replace("\n", " ")
+    if text.isidentifier():  # Vega looks some text up in objects, and finds their "constructor"
+        text += " "
     half = _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
 
@@ -107,10 +109,9 @@ def positioned(field: str, name: str, axis: Axis, padding: int = 10) -> Spec:
 def scored(field: str, title: str, axis: Range) -> Spec:
     margin = 0 if axis.low < axis.high else abs(axis.low) / 10 or 1
     scale = {
-        "type": "log" if axis.log else "linear",
+        **({"type": "log"} if axis.log else {"zero": False}),
         "domain": [axis.low - margin, axis.high + margin],
         "nice": False,
-        "zero": False,
         "padding": 12,
     }
     look = {"values": [value for value, _ in axis.ticks()], "format": ".6~g"}

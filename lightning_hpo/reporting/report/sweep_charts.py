@@ -29,6 +29,8 @@ from lightning_hpo.reporting.report.style import (
 from lightning_hpo.trial import State
 
 _TIME_UNITS = {"days": 86400, "hours": 3600, "minutes": 60}
+_CLIMB = 0.1  # of the sweep's time
+_MOST_SEAMS = 300  # in a lane
 _MOST_METRIC_PAIRS = 6
 
 
@@ -37,7 +39,7 @@ def _clock(facts: Facts) -> tuple[Spec, int]:
     units = ((name, size) for name, size in _TIME_UNITS.items() if facts.seconds > 3 * size)
     name, size = next(units, ("seconds", 1))
     scale = {"domain": [0, facts.seconds / size or 1], "nice": False, "padding": 6}
-    axis = {"grid": False, "tickCount": 8, "format": "~g"}
+    axis = {"grid": False, "tickCount": 8, "format": ".6~g"}
     return number("time", title=name, scale=scale, axis=axis), size
 
 
@@ -62,11 +64,14 @@ def progress_chart(facts: Facts) -> Spec | None:
     marks = [list(run)[-1] for _, run in itertools.groupby(rows, key=lambda row: row["trial"])]
     steps = [{"time": row["time"], "score": row["score"]} for row in rows]
     steps.append(steps[-1] | {"time": facts.seconds / unit})
-    own = [{"score": facts.own.score}] if facts.own and is_number(facts.own.score) else []
-    # The first trial's climb would flatten all that was gained after it.
-    shown = marks if len(marks) > 2 else rows
-    axis = score_axis([row["score"] for row in shown], facts.goal)
-    axis = Range.around([axis.low, axis.high, *(row["score"] for row in own)])
+    own: list[Spec] = (
+        [{"score": facts.own.score}] if facts.own and is_number(facts.own.score) else []
+    )
+    # The first trials' climb would flatten all that was gained after it.
+    settled = rows[0]["time"] + _CLIMB * (steps[-1]["time"] - rows[0]["time"])
+    early = sum(row["time"] <= settled for row in rows)
+    shown = rows[early - 1 :] if early < len(rows) else rows
+    axis = Range.around([float(row["score"]) for row in (*shown, *own)])
     score = scored("score", f"best {facts.metric}", axis)
     place, violet = {"x": time, "y": score}, COLOURS["your own"]
     name = {"y": score, "x": {"value": "width"}, "text": {"value": "your own configuration"}}
@@ -114,11 +119,7 @@ def workers_chart(facts: Facts) -> Spec | None:
     lane_axis = number("top", title=None, scale=scale, axis=axis)
     place = {"x": time, "x2": {"field": "end"}, "y": lane_axis, "y2": {"field": "bottom"}}
     # A seam between stays, unless they are so many that it would hide them.
-    seam = {
-        "stroke": "white",
-        "strokeOpacity": 0.8,
-        "strokeWidth": 0.6 * (len(rows) < 300 * len(lanes)),
-    }
+    seam = {"style": "halo", "strokeWidth": 0.7 * (len(rows) < _MOST_SEAMS * len(lanes))}
     layers = [
         layer("rect", place | {"color": by_kind(rows)}, cornerRadius=2, **seam),
         layer("rect", place, HOVERED, color="black", opacity=0.3, cornerRadius=2),
@@ -156,7 +157,7 @@ def pareto_charts(facts: Facts) -> list[Spec]:
         on_front = {"filter": "datum.front"}
         filled = {"condition": {"test": "datum.finished", "value": 0.9}, "value": 0.02}
         colour = by_kind(rows)
-        dots = {"x": x, "y": y, "fill": colour | {"legend": None}, "stroke": colour}
+        dots = {"x": x, "y": y, "color": colour, "fill": colour}
         layers = [
             layer(
                 "point", {"x": x, "y": y}, on_front, size=260, color=COLOURS["best"], strokeWidth=1

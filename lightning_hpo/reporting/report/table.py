@@ -26,7 +26,6 @@ class Column(NamedTuple):
 def columns(facts: Facts) -> list[Column]:
     """Those that say nothing about this sweep are left out."""
     trials, unit = facts.ranking, facts.unit
-    trials = [trial for trial in trials if trial.state is not State.RUNNING]  # gaps in statistics
     scores = [(None,) * len(facts.metrics) if t.state is State.FAILED else t.scores for t in trials]
     names = dict.fromkeys(name for trial in facts.trials for name in trial.parameters)
     front = {trial.id for trial in pareto_front(trials)} if len(facts.metrics) > 1 else ()
