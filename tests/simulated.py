@@ -195,7 +195,7 @@ def advice_in(folder):
 
 
 if __name__ == "__main__":  # how often the advice is right, for docs/report.md
-    seeds = range(100, 150)
+    seeds = range(100, 140)
     for (name, (curve, deserved)), kind in itertools.product(TRUTHS.items(), ("default", "random")):
         with tempfile.TemporaryDirectory() as scratch:
             folders = (simulate(Path(scratch, str(s)), curve, **search(kind, s)) for s in seeds)

@@ -236,10 +236,10 @@ def _idle(findings: Findings, blamed: set[str]) -> Iterator[Advice]:
         return
     latest = sound[-1]
     # A parameter can be idle early and matter later, and then the order changes on the way.
-    for later in findings.comparisons[findings.comparisons.index(latest) + 1 :][:1]:
+    for later in findings.comparisons[findings.comparisons.index(latest) + 1 :]:
         both = [trial for trial in later.scores if trial in latest.scores]
         ranks = ([each.ranks[trial] for trial in both] for each in (latest, later))
-        if rank_correlation(*ranks) < _ORDER_LASTS:
+        if len(both) >= _FEWEST_POINTS and rank_correlation(*ranks) < _ORDER_LASTS:
             return
     names = tuple(
         parameter.name

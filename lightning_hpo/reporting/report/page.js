@@ -15,6 +15,7 @@ function element(name, properties = {}, ...children) {
 
 const column = (role) => table.columns.find((each) => each.role === role);
 const trials = column("trial")?.cells ?? [];
+const isLarge = trials.length > MOST_TRIALS_IN_SVG;
 const rowOf = new Map(trials.map((trial, row) => [trial, row]));
 
 function shown(cell) {
@@ -84,7 +85,7 @@ async function draw(holder) {
     config: themed(width), // over the shared one
   };
   holder.view?.finalize();
-  const renderer = trials.length > MOST_TRIALS_IN_SVG ? "canvas" : "svg";
+  const renderer = isLarge ? "canvas" : "svg";
   const options = { mode: "vega-lite", config, renderer, actions: false, defaultStyle: false, tooltip: false };
   const { view } = await vegaEmbed(holder, whole, options);
   holder.view = view;
@@ -96,7 +97,7 @@ async function draw(holder) {
   holder.classList.add("drawn");
 }
 
-// A sweep with many parameters has many charts, so each is drawn as it comes near.
+// The charts of a large sweep are slow to draw, so each waits until it comes near.
 const nearing = new IntersectionObserver(
   (entries) => {
     for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
@@ -104,7 +105,7 @@ const nearing = new IntersectionObserver(
       draw(target);
     }
   },
-  { rootMargin: "2500px" },
+  { rootMargin: isLarge ? "100%" : "10000%" },
 );
 const holders = () => [...document.querySelectorAll(".chart")];
 const redraw = () => holders().forEach((holder) => nearing.observe(holder));

@@ -53,7 +53,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, for a jitter th
 class ParameterCharts:
     def __init__(self, facts: Facts, comparison: Comparison) -> None:
         self._facts, self._comparison = facts, comparison
-        self._title = f"{label(facts.metric)} {comparison.when}"
+        self._title = f"{label(facts.metric).strip()} {comparison.when}"
         self._dots = 55 if len(comparison.scores) < 200 else 18
 
     @cached_property

@@ -35,7 +35,7 @@ _LONGEST_LABEL = 48
 _TEXT, _LINE = "#4a5568", "#e6e9ef"
 CONFIG = {
     "aria": False,  # its descriptions would put titles into expressions
-    "font": "system-ui, Helvetica, Arial, sans-serif",
+    "font": "-apple-system, 'Segoe UI', Helvetica, Arial, sans-serif",
     "view": {"stroke": None},
     "axis": {
         "labelColor": _TEXT,
