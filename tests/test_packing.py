@@ -14,7 +14,16 @@ from lightning_hpo.executors.devices import DeviceRequest, Host, parse_gpus, vis
 from lightning_hpo.executors.packing import CONTEXT_MB, Packer
 from lightning_hpo.executors.pool import LocalPool
 from lightning_hpo.executors.retention import Retention
-from lightning_hpo.training.messages import Ended, FoundGpus, Gpu, Outcome, Report, Train, Usage
+from lightning_hpo.training.messages import (
+    Ended,
+    FoundGpus,
+    Gpu,
+    Job,
+    Outcome,
+    Report,
+    Train,
+    Usage,
+)
 
 HOST = Host(cores=32, free_ram_mb=128_000)
 
@@ -181,7 +190,7 @@ class DescribedWorkers:
 def run_described(needs, *free_mb, **options):
     study = Study(categories(need=needs), sampler="grid")
     workers = DescribedWorkers(gpus(*free_mb))
-    pool = LocalPool(workers, packer_for(*free_mb, **options), None, 1)
+    pool = LocalPool(workers, packer_for(*free_mb, **options), Job({}, (), None, (), b""), 1)
     retention = Retention(Path(), study, None)
     coordinator = Coordinator(
         study, pool, Path(), "id", retention, lambda *_, **__: 0, lambda: None, None

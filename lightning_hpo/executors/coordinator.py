@@ -110,17 +110,16 @@ class Coordinator:
                 kept_free.add(packer.roomiest())
         while slot := packer.take(closed=kept_free):
             trial = self._study.ask(time_left=self._time_left())
-            if (
-                trial is not None
-                and trial.id not in self._claims_mb
-                and not self._is_in_a_worker(trial)
-            ):
+            while trial is not None and self._is_in_a_worker(trial):  # still saving its pause
+                self._waiting.append(trial)
+                trial = self._study.ask(time_left=self._time_left())
+            if trial is not None and trial.id not in self._claims_mb:
                 self._start(trial, slot)
                 continue
             self._pool.release(slot)
             if trial is None:
                 self._is_over = not self._runs and not self._waiting
-            else:  # it is still saving its pause, or needs more than the usual share
+            else:  # it needs more than the usual share
                 self._waiting.append(trial)
                 self._fill()
             return

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from lightning_hpo.pareto import pareto_front
@@ -24,6 +25,7 @@ class Retention:
     def __init__(self, folder: Path, study: Study, limit_mb: float | None) -> None:
         self._folder, self._study = folder, study
         self._sizes: dict[tuple[int, Kind], int] = {}
+        self._ended: dict[int, Trial] = {}
         for trial in study.trials:
             self.count(trial)
         space = shutil.disk_usage(folder).free + sum(self._sizes.values())
@@ -35,15 +37,20 @@ class Retention:
             return False
         if trial.is_scored_at_end or trial.other_goals or trial.fraction < 1:
             return trial.is_scored_at_end or trial.fraction == 1
-        loss = trial.loss
-        better = [t for t in self._study.trials if t.loss < loss and t.can_win]
+        loss, trials = trial.loss, self._study.trials
+
+        def has_better(rivals: Iterable[Trial], count: int) -> bool:
+            better = (t for t in rivals if t.loss < loss and t.can_win)
+            return len(list(itertools.islice(better, count))) == count
+
         # A trial that has not ended may still fail, and then its score does not count.
-        return len(better) < BEST_FEW or not any(each.state.ended for each in better)
+        return not (has_better(trials, BEST_FEW) and has_better(self._ended.values(), 1))
 
     def count(self, trial: Trial) -> None:
         """Take note of the files of a trial that has left its worker."""
         files = trial_files(self._folder, trial.id)
         if trial.state.ended:
+            self._ended[trial.id] = trial
             files.remove("best", keep=[trial.best_step])
         for kind in _KINDS:
             if size := files.size(kind):

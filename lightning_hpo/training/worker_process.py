@@ -26,6 +26,7 @@ _OUTPUT_KEPT = 2**20  # from each end
 # Growth since the first trial, which may have filled a cache, that counts as a leak.
 _LEAK_BYTES = 500 * 2**20
 _GPU_LEAK_MB = 100
+_MANY_MODULES = 100
 
 
 def serve_on_standard_streams() -> NoReturn:
@@ -53,7 +54,7 @@ def serve(read_fd: int, write_fd: int) -> NoReturn:
     runner = Runner(job, seat, tell)
     gc.freeze()
     leaks = _LeakCheck()
-    threads = 1
+    threads, modules = 1, len(sys.modules)
     while True:
         request = inbox.get()
         if isinstance(request, Train):
@@ -66,8 +67,10 @@ def serve(read_fd: int, write_fd: int) -> NoReturn:
             gc.collect()
             if not answer.worn_out and leaks.found(runner.meter.held_mb() if runner.meter else 0.0):
                 answer = dataclasses.replace(answer, worn_out=True)
-        else:
-            gc.freeze()  # what the imports made stays, so no collection need look at it
+        # What the imports made stays, so no collection need look at it. A trial may import too.
+        if not isinstance(answer, Ended) or len(sys.modules) > modules + _MANY_MODULES:
+            gc.freeze()
+            modules = len(sys.modules)
         if answer is not None:
             tell(answer)
 

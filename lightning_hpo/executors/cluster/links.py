@@ -46,7 +46,10 @@ class RayWorkers:
         self._demand, self._code = demand, ray.put(code)
         self._working_directory = code.working_directory
         self._kind: Any = ray.remote(Outpost).options(
-            num_cpus=demand.cpus, num_gpus=demand.gpus, max_concurrency=_CALLS_AT_ONCE
+            num_cpus=demand.cpus,
+            num_gpus=demand.gpus,
+            max_concurrency=_CALLS_AT_ONCE,
+            enable_task_events=False,
         )
         self._numbers = itertools.count()
         self._links: dict[int, tuple[_Link, Future[None]]] = {}
@@ -122,10 +125,10 @@ async def _cancel_all() -> None:
     await asyncio.gather(*filter(None, tasks), return_exceptions=True)
 
 
-async def _until_one_fails(*works: Any) -> None:
+async def _until_one_fails(*works: Any) -> list[Any]:
     tasks = list(map(asyncio.ensure_future, works))
     try:
-        await asyncio.gather(*tasks)
+        return await asyncio.gather(*tasks)
     finally:
         for task in tasks:
             task.cancel()
@@ -185,24 +188,20 @@ class _Link:
         self._receiver = Receiver(home)
         if not self._is_writing:  # the coordinator's thread has just let go of this worker
             self._receiver.close()
-        on_node = await self.actor.prepare.remote(task)
-        if any(task.directory.iterdir()):
+        if has_files := any(task.directory.iterdir()):
+            await self.actor.prepare.remote(task)
             await self._send_files(Sender(home).batches())
-        message = await self.actor.exchange.remote(on_node)
-        ends: list[Ended] = []
-        await _until_one_fails(self._talk(message, ends), self._fetch_files(is_final=False))
-        if batch := await self.actor.last_changes.remote():
-            await asyncio.to_thread(self._receiver.take, batch)
-            await self._fetch_files(is_final=True)
-        await self.actor.clear.remote()
-        return ends[0]
+        message = await self.actor.train.remote(None if has_files else task)
+        ended: Ended
+        ended, _ = await _until_one_fails(self._talk(message), self._fetch_files(self._receiver))
+        return ended
 
-    async def _talk(self, message: Began | Report | Ended, ends: list[Ended]) -> None:
+    async def _talk(self, message: Began | Report | Ended) -> Ended:
         while not isinstance(message, Ended):
             self._tell(message)
             verdict = await self.inbox.get() if isinstance(message, Report) else None
             message = await self.actor.exchange.remote(verdict)
-        ends.append(message)
+        return message
 
     async def _send_weights(self, code: Any, path: Path) -> None:
         await self.actor.expect_weights.remote(code, path.name)
@@ -212,7 +211,8 @@ class _Link:
         while batch := await asyncio.to_thread(next, batches, None):
             await self.actor.receive.remote(batch)
 
-    async def _fetch_files(self, is_final: bool) -> None:
-        assert self._receiver is not None
-        while batch := await self.actor.changes.remote(is_final):
-            await asyncio.to_thread(self._receiver.take, batch)
+    async def _fetch_files(self, receiver: Receiver) -> None:
+        is_last = False
+        while not is_last:
+            batch, is_last = await self.actor.changes.remote()
+            await asyncio.to_thread(receiver.take, batch)

@@ -21,7 +21,7 @@ from lightning_hpo.errors import SweepError
 from lightning_hpo.executors import preflight
 from lightning_hpo.executors.cluster.code import Code, moved
 from lightning_hpo.executors.cluster.demand import Demand
-from lightning_hpo.executors.cluster.transfer import Piece, Receiver, Roots, Sender
+from lightning_hpo.executors.cluster.transfer import Piece, Receiver, Roots, Sender, is_full
 from lightning_hpo.executors.local import LocalWorkers
 from lightning_hpo.executors.pool import processes
 from lightning_hpo.storage.checkpoints import TrialFiles
@@ -54,7 +54,6 @@ class Outpost:
 
     def __init__(self) -> None:
         self._leases: dict[str, Path] = {}
-        self._talking = threading.Lock()
         self._is_halted = False
         self._has_ended = threading.Event()
         self._batches: Iterator[list[Piece]] = iter(())
@@ -88,60 +87,62 @@ class Outpost:
         self._start_worker()
         return Place(socket.gethostname(), tuple(map(_as_on_the_node, found)), bool(self._copy))
 
-    def prepare(self, task: Train) -> Train:
-        """Make room for a trial, and return the task with this node's folders in it."""
+    def prepare(self, task: Train) -> None:
+        """Make room for a trial. Its files come next, if it has any."""
         # The same path on every node, since ModelCheckpoint starts afresh in any other.
         folder = self._lease(task.sweep_id)
         directory = trial_files(folder, task.trial_id).directory
-        task = dataclasses.replace(task, sweep_directory=folder, directory=directory)
-        self._roots = Roots.of(task, self._copy)
-        self.clear()
+        self._task = dataclasses.replace(task, sweep_directory=folder, directory=directory)
+        self._roots = Roots.of(self._task, self._copy)
+        self._clear()
         directory.mkdir(parents=True)
         self._receiver, self._sender = Receiver(self._roots), Sender(self._roots)
         self._has_ended.clear()
         self._sent_at, self._sent_step = time.monotonic(), task.resume_step
-        return task
+        self._is_last_round = False
 
     def receive(self, batch: list[Piece]) -> None:
         self._receiver.take(batch)
 
+    def train(self, task: Train | None) -> Any:
+        """Start this task, or the one that was prepared, and return the worker's first message."""
+        if task is None:
+            self._sender.assume_sent()
+        else:
+            self.prepare(task)
+        return self.exchange(self._task)
+
     def exchange(self, message: Request | Verdict | None) -> Any:
         """Pass on any message, and return the worker's next."""
-        with self._talking:
-            if isinstance(message, Train):
-                self._sender.assume_sent()
-            if message is not None and not self._is_halted:
-                self._workers.send(self._worker, message)
-            answers: list[Any] = []
-            while not (answers or self._is_halted):
-                self._workers.wait(lambda _, answer: answers.append(answer), _TICK_SECONDS)
-            answer = answers[0] if answers else Ended(Outcome.LOST, "The sweep ended.")
-            if isinstance(answer, Ended):
-                answer = self._recover(answer)
-                self._has_ended.set()
-            return answer
+        if message is not None and not self._is_halted:
+            self._workers.send(self._worker, message)
+        answers: list[Any] = []
+        while not (answers or self._is_halted):
+            self._workers.wait(lambda _, answer: answers.append(answer), _TICK_SECONDS)
+        answer = answers[0] if answers else Ended(Outcome.LOST, "The sweep ended.")
+        if isinstance(answer, Ended):
+            answer = self._recover(answer)
+            self._has_ended.set()
+        return answer
 
     def halt(self) -> None:
         """End the trial where it is."""
         self._is_halted = True
 
-    def changes(self, is_final: bool) -> list[Piece]:
-        """The next batch of files to take home. It is empty once the trial's end is reached.
+    def changes(self) -> tuple[list[Piece], bool]:
+        """The next batch of files to take home, and whether it is the trial's last.
 
         While the trial runs, this waits for a new checkpoint, or until its logs are due.
         """
-        while (batch := next(self._batches, None)) is None:
-            if is_final or self._wait_for_files():
-                return []
+        while not (batch := next(self._batches, [])) and not self._is_last_round:
+            self._is_last_round = self._wait_for_files()
             self._batches = self._sender.batches()
-        return batch
+        if is_last := self._is_last_round and not is_full(batch):
+            self._batches = iter(())
+            self._clear()
+        return batch, is_last
 
-    def last_changes(self) -> list[Piece]:
-        """The first batch of what the trial left behind. `changes` has any others."""
-        self._batches = self._sender.batches()
-        return self.changes(is_final=True)
-
-    def clear(self) -> None:
+    def _clear(self) -> None:
         for folder in self._roots.folders():
             shutil.rmtree(folder, ignore_errors=True)
 

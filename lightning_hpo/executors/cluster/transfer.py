@@ -81,6 +81,11 @@ class Piece(NamedTuple):
     extends: bool = False  # whether it adds to the file that the other side has
 
 
+def is_full(batch: list[Piece]) -> bool:
+    """Only the last of a `Sender`'s batches is not."""
+    return sum(len(piece.data or b"") for piece in batch) >= BATCH_BYTES
+
+
 class _Version(NamedTuple):
     identity: tuple[int, int, int]  # inode, time of change and size
     tail: int  # a checksum of its end, which tells a log that grew from one that was rewritten
@@ -99,12 +104,12 @@ class Sender:
 
     def batches(self) -> Iterator[list[Piece]]:
         """All that has changed since the last time."""
-        batch, size = [], 0
+        batch = []
         for piece in self._pieces():
             batch.append(piece)
-            if (size := size + len(piece.data or b"")) >= BATCH_BYTES:
+            if is_full(batch):
                 yield batch
-                batch, size = [], 0
+                batch = []
         if batch:
             yield batch
 
