@@ -108,6 +108,7 @@ def test_a_users_optimizer_tunes_a_lightning_model(monkeypatch):
             register_hpo(name)(kind)
 
 
+@pytest.mark.private_names
 def test_autone_shortens_a_lightning_models_epochs():
     space = [RATE | {"parameterName": "model.lr"}]
     optimizer = AutoNE(max_evals=1, fractions=[0.5], sub_evals=1)

@@ -268,6 +268,7 @@ def test_fast_dev_run_teaches_the_assessor_nothing():
     assert True not in spy.ends
 
 
+@pytest.mark.private_names
 def test_the_learning_rate_finder_leaves_no_trace_in_the_history():
     spy, model = Spy(), Regressor()
     callback = AssessorCallback(spy, monitor="val_loss", mode="min")

@@ -59,7 +59,7 @@ def mixed_story(executor="lightning"):
 
 
 def play(story, after_each=lambda: None):
-    display = open_display(Path())
+    display = open_display(())
     for event in story:
         display.on_event(event)
         display.tick(event["time"])
@@ -190,7 +190,7 @@ def test_a_notebook_gets_one_board_that_changes_in_place():
     import nbformat
 
     code = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import test_live as t\n"
-    code += "d = t.open_display(t.Path())\n"
+    code += "d = t.open_display(())\n"
     code += "for e in t.mixed_story(): d.on_event(e); d.tick(100 * e['time'])"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     nbclient.execute(notebook, cwd=".")

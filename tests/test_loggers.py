@@ -19,7 +19,7 @@ from lightning_hpo import SerialExecutor, tune
 from lightning_hpo.executors.coordinator import Coordinator
 from lightning_hpo.storage.checkpoints import TrialFiles
 
-pytestmark = pytest.mark.usefixtures("pausing_at_steps_1_and_3")
+pytestmark = [pytest.mark.usefixtures("pausing_at_steps_1_and_3"), pytest.mark.private_names]
 STEPS = [3, 7, 11, 15]  # of the four validations
 QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_checkpointing": False}
 BOTH = [

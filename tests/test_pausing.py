@@ -15,6 +15,8 @@ from lightning_hpo.training.messages import Job, Outcome, Report, Seat, Train, V
 from lightning_hpo.training.runner import Runner
 from lightning_hpo.trial import Decision
 
+pytestmark = pytest.mark.private_names
+
 
 def train(config, name, pause_at=(), metric="val_loss"):
     """The curve, the last weights, and the steps at which it paused."""

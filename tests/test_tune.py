@@ -24,6 +24,7 @@ def here(train, parameters=RATES, **options):
 
 
 @pytest.mark.usefixtures("pausing_at_steps_1_and_3")
+@pytest.mark.private_names
 def test_a_closure_over_a_local_class_is_paused_and_resumed():
     class Local(Regressor):
         pass

@@ -28,7 +28,7 @@ class Tiny(pl.LightningModule):
         self.log("val_loss", self.training_step(batch), batch_size=1)
 
     def train_dataloader(self):
-        return [torch.eye(4)] * 4
+        return torch.utils.data.DataLoader(torch.eye(4))
 
     def val_dataloader(self):
         return torch.utils.data.DataLoader(torch.eye(4), batch_size=4)

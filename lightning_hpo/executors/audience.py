@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,9 +18,9 @@ class Display(Protocol):
     def close(self) -> None: ...
 
 
-def open_display(folder: Path) -> Display:
-    """The folder's journal holds the earlier runs of the sweep, and nothing yet of this one."""
-    display: Display = pkgutil.resolve_name("lightning_hpo.reporting.live:open_display")(folder)
+def open_display(earlier: Iterable[dict[str, Any]]) -> Display:
+    """Takes in the events of the sweep's earlier runs, and shows nothing until the next."""
+    display: Display = pkgutil.resolve_name("lightning_hpo.reporting.live:open_display")(earlier)
     return display
 
 

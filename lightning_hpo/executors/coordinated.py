@@ -19,9 +19,10 @@ from lightning_hpo.executors import preflight
 from lightning_hpo.executors.base import HyperoptExecutor, Metric
 from lightning_hpo.executors.devices import DeviceRequest, Gpus
 from lightning_hpo.executors.ludwig_arguments import ARGUMENTS, read_data, read_options
+from lightning_hpo.executors.past import Past
 from lightning_hpo.executors.pool import Pool
 from lightning_hpo.executors.programs import pickled_code, trial_config
-from lightning_hpo.executors.resuming import folder_for
+from lightning_hpo.executors.resuming import folder_for, folder_to_resume
 from lightning_hpo.executors.settings import LIMIT_KEYS, Limits, describe, plain
 from lightning_hpo.executors.sweep import Sweep, explaining_disk_trouble
 from lightning_hpo.executors.warm_start import earlier_configurations
@@ -130,6 +131,9 @@ class CoordinatedExecutor(HyperoptExecutor):
         if (source := section.get("warm_start")) is not None:
             earlier = earlier_configurations(source, read_space(parameters), names, goals[0])
 
+        parent = Path(output_directory).expanduser().absolute()
+        with explaining_disk_trouble(parent):
+            past = Past(folder_to_resume(parent, experiment_name, resume))
         with self._open_pool(job, request, gpu_memory_limit) as pool:
             checked = preflight.check(pool, self._with_fraction(probes))
             study = Study(
@@ -153,13 +157,12 @@ class CoordinatedExecutor(HyperoptExecutor):
                 "defaults": checked.defaults | weights,
                 "source": checked.source_digest,
             }
-            parent = Path(output_directory).expanduser().absolute()
             with explaining_disk_trouble(parent):
                 self.folder = folder_for(parent, experiment_name, resume)
             say(f"{pool.describe()}\nWriting to {self.folder}")
             with explaining_disk_trouble(self.folder):
                 sweep = Sweep(study, pool, self.folder, header, began)
-                return sweep.run(self.trial_timeout, self.disk_limit)
+                return sweep.run(past, self.trial_timeout, self.disk_limit)
 
     def _limits(self, section: Mapping[str, Any]) -> Limits:
         limits = Limits.read(section)

@@ -22,13 +22,19 @@ _MUST_MATCH = (
     "other_goals",
 )
 _UNSET = "(not set)"
+Resume = bool | str | os.PathLike[str]
 
 
-def folder_for(parent: Path, name: str, resume: bool | str | os.PathLike[str]) -> Path:
-    """With nothing to resume, the sweep starts, so that a requeued job needs only one command."""
+def folder_to_resume(parent: Path, name: str, resume: Resume) -> Path | None:
     if isinstance(resume, bool):
-        return (resume and folders.newest(parent, name)) or folders.create(parent, name)
-    folder = Path(resume).absolute()
+        return folders.newest(parent, name) if resume else None
+    return Path(resume).expanduser().absolute()
+
+
+def folder_for(parent: Path, name: str, resume: Resume) -> Path:
+    """With nothing to resume, the sweep starts, so that a requeued job needs only one command."""
+    if (folder := folder_to_resume(parent, name, resume)) is None:
+        return folders.create(parent, name)
     if not folders.is_sweep(folder):
         if folder.is_file() or any(folder.glob("*")):
             raise SweepError(f"{resume} is not a sweep's folder: it has no journal.")

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.errors import SweepError, SweepInterrupted
-from lightning_hpo.executors.audience import Display, open_display, write_reports
+from lightning_hpo.executors.audience import Display, write_reports
 from lightning_hpo.executors.coordinator import Coordinator, DiskTrouble
+from lightning_hpo.executors.past import Past
 from lightning_hpo.executors.pool import Pool
 from lightning_hpo.executors.resuming import require_same_sweep
 from lightning_hpo.executors.retention import Retention
@@ -42,13 +43,17 @@ class Sweep:
         self._signal: int | None = None
         self._has_answered_signal = False
 
-    def run(self, trial_timeout: float | None, disk_limit_mb: float | None) -> list[dict[str, Any]]:
+    def run(
+        self, past: Past, trial_timeout: float | None, disk_limit_mb: float | None
+    ) -> list[dict[str, Any]]:
         with held(self._folder):
-            self._take_up(Record.read(self._folder))
+            record, display = past.of(self._folder)
+            self._take_up(record)
+            del record  # it holds all that was logged at each trial's best steps
             try:
                 with (
                     closing(self._pool.workers),
-                    closing(open_display(self._folder)) as display,
+                    closing(display),
                     closing(JournalWriter(self._folder)) as journal,
                 ):
                     self._coordinate(journal, display, trial_timeout, disk_limit_mb)

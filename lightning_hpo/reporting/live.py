@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import sys
 import time
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 from lightning_hpo.reporting.news import Item, News
 from lightning_hpo.reporting.progress import RUNNING, Progress
 from lightning_hpo.reporting.screens import Screen, find_screen, is_terminal
-from lightning_hpo.storage.journal import read_events
 from lightning_hpo.text import say
 
 _MOST_TIME_FOR_DRAWING = 0.02  # as a share of the coordinator's
@@ -19,8 +18,8 @@ _SECONDS_BETWEEN_OVERVIEWS = (60.0, 900.0)
 _SECONDS_BETWEEN_OVERVIEWS_ON_A_TERMINAL = 10.0
 
 
-def open_display(folder: Path) -> LiveDisplay:
-    return LiveDisplay(Progress(read_events(folder)))
+def open_display(earlier: Iterable[dict[str, Any]]) -> LiveDisplay:
+    return LiveDisplay(Progress(earlier))
 
 
 class LiveDisplay:
