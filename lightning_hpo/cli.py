@@ -117,7 +117,7 @@ def _report(arguments: argparse.Namespace) -> int:
         if "id" in header and not is_held(folder):  # a running sweep writes its own results
             with held(folder):
                 write_results(folder)
-        write_reports(folder)
+        write_reports(folder, strict=True)
     say(str(folder / REPORT))
     return 0
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -38,6 +39,11 @@ def describe_value(value: Any) -> str:
 
 def describe_parameters(parameters: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={describe_value(value)}" for name, value in parameters.items())
+
+
+def without_numbers(error: str) -> str:
+    """Errors that differ only in their numbers share a cause."""
+    return re.sub(r"[-+.\de]*\d", "0", error)
 
 
 def last_line(error: str) -> str:

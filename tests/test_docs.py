@@ -9,16 +9,17 @@ import pytest
 import pytorch_lightning as pl
 import yaml
 from models import Data, Regressor
-from sweeps import EXAMPLES
+from sweeps import EXAMPLES, categories, config_for, run_grid
 
 import lightning_hpo
-from lightning_hpo import HPO_DICT, LightningTrainer, hyperopt
+from lightning_hpo import HPO_DICT, LightningTrainer, SerialExecutor, hyperopt
 from lightning_hpo.cli import _parser
 from lightning_hpo.config.sweep_file import _KEYS, opened
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 SPACE = {"model.lr": {"type": "float", "low": 0.001, "high": 0.1}}
+APART = ("extending.md", "cluster.md")  # Ray starts only in a network namespace of its own
 pytestmark = pytest.mark.usefixtures("own_import_path")
 
 
@@ -39,8 +40,10 @@ def run(page, monkeypatch):
     return module
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if samples(p, "python") and p != "extending.md"])
+@pytest.mark.parametrize("page", [p for p in PAGES if samples(p, "python") and p not in APART])
 def test_python_samples_run(page, monkeypatch):
+    if page == "report.md":
+        run_grid(config_for(epochs=1), categories(lr=[0.1, 0.2]), SerialExecutor)
     results = vars(run(page, monkeypatch)).get("results", [])
     assert [result["error"] for result in results if "error" in result] == []
 

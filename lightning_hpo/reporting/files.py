@@ -31,8 +31,8 @@ def _write(folder: Path) -> None:
 
     facts = read_folder(folder)
     # Both can be made again, so neither is worth waiting for the disk.
-    with replacing(folder / TABLE, sync=False) as file:
+    with replacing(folder / TABLE, sync=False, shared=True) as file:
         file.write(as_csv(columns(facts)))
     content = report_page(facts)
-    with replacing(folder / REPORT, sync=False) as file:
+    with replacing(folder / REPORT, sync=False, shared=True) as file:
         file.write(content)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
 from typing import Any, NamedTuple
 
 from lightning_hpo.reporting.cells import clock, one_line, roughly, score_text
 from lightning_hpo.reporting.progress import RUNNING, Progress
-from lightning_hpo.text import counted, describe_parameters, last_line
+from lightning_hpo.text import counted, describe_parameters, last_line, without_numbers
 from lightning_hpo.trial import State, Trial
 
 _CURVES_TO_COMPARE = 4
@@ -80,10 +79,7 @@ class News:
         if trial.can_win and trial.loss < self._best_loss:
             self._best_loss = trial.loss
             return "best"
-        if (
-            trial.error
-            and (cause := re.sub(r"\d+", "", last_line(trial.error))) not in self._causes
-        ):
+        if trial.error and (cause := without_numbers(last_line(trial.error))) not in self._causes:
             self._causes.add(cause)
             return "failure"
         return "end"

@@ -14,9 +14,9 @@ _DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 
 @contextmanager
-def replacing(path: Path, sync: bool = True) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole."""
-    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+def replacing(path: Path, sync: bool = True, shared: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. `shared` has other writers too."""
+    partial = path.with_name(path.name + (f".{os.getpid()}" if shared else "") + PARTIAL_SUFFIX)
     try:
         with partial.open("wb") as file:
             yield file

@@ -36,7 +36,7 @@ def write_results(folder: Path) -> list[dict[str, Any]]:
     if record.header is None:
         return []
     for trial in record.trials:
-        _forget_unsaved_best(folder, trial)
+        forget_unsaved_best(folder, trial)
     trials = ranked([trial for trial in record.trials if trial.values or trial.state.ended])
     results = [_result(trial, record) for trial in trials]
     if record.header["hyperopt"].get("other_metrics"):
@@ -76,7 +76,7 @@ def _write_statistics(folder: Path, settings: Any, results: Any) -> None:
         file.write(text.encode())
 
 
-def _forget_unsaved_best(folder: Path, trial: Trial) -> None:
+def forget_unsaved_best(folder: Path, trial: Trial) -> None:
     """A trial that was cut off between its best report and saving it has not earned that score."""
     at_its_best = trial.state is State.QUEUED and 0 < trial.best_step == trial.steps
     if at_its_best and not trial_files(folder, trial.id).checkpoint("best", trial.steps).exists():

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from lightning_hpo.reporting.report.facts import Facts, Parameter
-from lightning_hpo.text import describe_value, last_line
+from lightning_hpo.text import describe_value, last_line, without_numbers
 from lightning_hpo.trial import State, Trial
 
 _CHANCE = 0.02  # of blaming some parameter for failures that have nothing to do with any
@@ -32,7 +31,7 @@ def causes(facts: Facts) -> list[Cause]:
     groups: dict[str, list[tuple[int, str]]] = {}
     for trial in facts.trials:
         if text := _what_went_wrong(trial, facts.metric)[:_LONGEST_TEXT]:
-            groups.setdefault(re.sub(r"[-+.\de]*\d", "0", text), []).append((trial.id, text))
+            groups.setdefault(without_numbers(text), []).append((trial.id, text))
     found = []
     for group in sorted(groups.values(), key=len, reverse=True):
         trials = [trial for trial, _ in group]

@@ -12,7 +12,7 @@ from lightning_hpo.goal import parse_goal
 from lightning_hpo.reporting.report.facts import Facts, Stay
 from lightning_hpo.storage.history import folder_events
 from lightning_hpo.storage.journal import Record
-from lightning_hpo.storage.results import STATISTICS, _forget_unsaved_best
+from lightning_hpo.storage.results import STATISTICS, forget_unsaved_best
 from lightning_hpo.trial import State, Trial
 
 
@@ -39,7 +39,7 @@ def read_folder(folder: Path) -> Facts:
         raise SweepError(f"{folder} holds no journal of a sweep, or of runs with `history`.")
     if "id" in record.header:  # a sweep, whose best must be the one in best.yaml
         for each in record.trials:
-            _forget_unsaved_best(folder, each)
+            forget_unsaved_best(folder, each)
     return Facts(
         name=folder.absolute().name,
         settings=record.header["hyperopt"],
