@@ -28,7 +28,8 @@ _SECONDS_BETWEEN_MEMORY_CHECKS = 0.1
 
 
 class LocalWorkers:
-    def __init__(self, start_method: str) -> None:
+    def __init__(self, start_method: str, scratch: Path | None = None) -> None:
+        self._scratch = scratch
         self._launcher = Forker() if start_method == "fork" else Spawner()
         self._numbers = itertools.count()
         self._workers: dict[int, list[Process]] = {}
@@ -41,7 +42,7 @@ class LocalWorkers:
         processes = self._workers[worker] = []
         rendezvous = None
         if ranks > 1:
-            self._rendezvous = self._rendezvous or tempfile.TemporaryDirectory()
+            self._rendezvous = self._rendezvous or tempfile.TemporaryDirectory(dir=self._scratch)
             rendezvous = str(Path(self._rendezvous.name, str(worker)))
         visible = None
         if gpus is not None:

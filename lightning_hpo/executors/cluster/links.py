@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
@@ -192,9 +192,8 @@ class _Link:
             await self.actor.prepare.remote(task)
             await self._send_files(Sender(home).batches())
         message = await self.actor.train.remote(None if has_files else task)
-        ended: Ended
         ended, _ = await _until_one_fails(self._talk(message), self._fetch_files(self._receiver))
-        return ended
+        return cast(Ended, ended)
 
     async def _talk(self, message: Began | Report | Ended) -> Ended:
         while not isinstance(message, Ended):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import ray
+import ray.cloudpickle
 import yaml
 
 from lightning_hpo.errors import ConfigError
@@ -41,6 +43,8 @@ def _kinds_to_come() -> list[Resources | None]:
     """The resources of each kind of node that an autoscaler may add; None where it is unknown."""
     on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001}, max_retries=0)
     port = ray.get_runtime_context().gcs_address.rpartition(":")[2]
+    # By value, so that the head answers without importing this package, or having it.
+    ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
     try:
         answer = on_head(_read_autoscaler).remote(port)
         return list(ray.get(answer, timeout=_SECONDS_TO_ANSWER))

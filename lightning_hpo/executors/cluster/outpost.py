@@ -78,7 +78,8 @@ class Outpost:
         os.environ["PYTHONHASHSEED"] = hash_seed
         self._job = code.adapt(job, root)
         sys.path[:0] = self._job.import_paths  # which the worker and its scripts inherit
-        self._workers = LocalWorkers("fork" if sys.platform == "linux" else "spawn")
+        scratch = self._lease(code.name) if demand.ranks > 1 else None
+        self._workers = LocalWorkers("fork" if sys.platform == "linux" else "spawn", scratch)
         indices = tuple(range(math.ceil(demand.gpus)))
         found = preflight.find_gpus(self._workers, self._job, indices).gpus
         if len(found) < len(indices) and (found or demand.needs_cuda):

@@ -196,11 +196,12 @@ class ClusterPool(Pool):
                 "Every node needs lightning_hpo, and the packages that your code imports."
             )
         if unfit.is_lost:
-            return self.retire(worker)
-        # Its actor stays, or Ray would offer the same place again.
-        self._pending.discard(worker)
-        self._unfit += 1
-        self._notify_once(f"A worker could not be started, and is left out: {unfit.error}")
+            self.retire(worker)
+        else:  # its actor stays, or Ray would offer the same place again
+            self._pending.discard(worker)
+            self._unfit += 1
+        if not unfit.is_lost or self._losses == tries:
+            self._notify_once(f"A worker could not be started, and is left out: {unfit.error}")
 
     def _notify_once(self, text: str) -> None:
         if text not in self._noticed:
