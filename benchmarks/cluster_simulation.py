@@ -171,7 +171,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--search", nargs="+", choices=SEARCHES, default=list(SEARCHES))
     parser.add_argument("--workers", nargs="+", type=int, default=[256, 512])
-    parser.add_argument("--seconds", type=float, default=600, help="of simulated time")
+    parser.add_argument("--seconds", type=float, default=300, help="of simulated time")
     parser.add_argument("--profile", action="store_true", help="which slows the coordinator")
     args = parser.parse_args()
     for search, count in itertools.product(args.search, args.workers):
