@@ -62,6 +62,11 @@ def known_keys(
     return result
 
 
+def take(section: dict[str, Any], name: str) -> Any:
+    """Remove a key in whichever letter case it has, and return its value or None."""
+    return section.pop(next((k for k in section if str(k).lower() == name.lower()), name), None)
+
+
 def number(value: Any, key: str, least: float = -math.inf, most: float = math.inf) -> float:
     """A finite number. Text counts, since PyYAML reads `1e-3` as text."""
     try:

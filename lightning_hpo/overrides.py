@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from lightning_hpo.errors import ConfigError
 
 CLASS_KEYS = ("class_path", "init_args", "dict_kwargs")
+_OTHER_SECTIONS = ("data", "trainer", "optimizer", "lr_scheduler", "seed_everything")
 WHOLE_CONFIG = "."  # Ludwig's name for a parameter whose values are parts of a config
 
 
@@ -59,6 +61,8 @@ def locate(config: Mapping[str, Any], name: str) -> list[Any]:
             e.get("name") == parts[0] for e in config.get(section, ())
         ):
             parts.insert(0, section)
+    if len(parts) == 1 and "model" in config and name not in (*config, *_OTHER_SECTIONS):
+        parts.insert(0, next(iter(owners_of(config, name)), "model"))  # as NNI's spaces have it
     for part in parts:
         if isinstance(node, str):
             node = {"class_path": node}
@@ -79,6 +83,16 @@ def locate(config: Mapping[str, Any], name: str) -> list[Any]:
         path.append(part)
         node = node.get(part)
     return path
+
+
+def owners_of(config: Mapping[str, Any], argument: str) -> list[str]:
+    """The sections that give this argument a value."""
+    found = []
+    for section in ("model", "data", "trainer"):
+        with suppress(KeyError):
+            value_at(config, f"{section}.{argument}")
+            found.append(section)
+    return found
 
 
 def value_at(config: Mapping[str, Any], name: str) -> Any:

@@ -13,7 +13,7 @@ from lightning_hpo.config.sweep_file import SweepFile, opened
 from lightning_hpo.errors import SweepError
 from lightning_hpo.executors.base import Metric
 from lightning_hpo.executors.devices import Gpus
-from lightning_hpo.executors.settings import plain
+from lightning_hpo.executors.settings import LIMIT_KEYS, plain
 from lightning_hpo.reporting.summary import summarize
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.samplers.base import Goal
@@ -57,14 +57,14 @@ class Results(list[dict[str, Any]]):
 
         rows = [
             {
-                "trial_id": trial["trial_id"],
+                "trial_id": trial.get("trial_id", rank),
                 "metric_score": trial["metric_score"],
                 **(trial.get("metric_scores") or {}),
-                "status": trial["status"],
-                "reports": len(trial["curve"]),
+                "status": trial.get("status", "completed"),
+                "reports": len(trial.get("curve", ())),
                 **trial["parameters"],
             }
-            for trial in self
+            for rank, trial in enumerate(self)
         ]
         return pandas.DataFrame(rows).set_index("trial_id")
 
@@ -144,7 +144,8 @@ def hyperopt(
     """
     arguments.update(dataset=dataset, training_set=training_set, validation_set=validation_set)
     arguments.update(test_set=test_set, output_directory=output_directory)
-    with opened(config) as sweep:
+    limits = {key: arguments.pop(key) for key in LIMIT_KEYS if arguments.get(key) is not None}
+    with opened(config, **limits) as sweep:
         trials = sweep.run(**arguments)
     parent = Path(output_directory).expanduser()
     results = Results(trials, sweep.executor.metric, getattr(sweep.executor, "folder", parent))

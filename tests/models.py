@@ -312,3 +312,14 @@ class Tested(Regressor):
 
     def on_validation_epoch_end(self):
         self.log_dict({"size": float(self.hparams.width), "batches": float(self.batches_seen)})
+
+
+class Stepwise(Regressor):
+    """Is best in the middle of its first epoch, and logs its training loss for each step."""
+
+    def training_step(self, batch, batch_idx):
+        self.log("train_loss", float(batch_idx + self.current_epoch))
+        return self.layers(batch[0]).sum()
+
+    def validation_step(self, batch):
+        self.log("val_loss", 1.0 if self.global_step == 2 else 5.0)

@@ -14,7 +14,8 @@ from sweeps import EXAMPLES, categories, config_for, run_grid
 import lightning_hpo
 from lightning_hpo import HPO_DICT, LightningTrainer, SerialExecutor, hyperopt
 from lightning_hpo.cli import _parser
-from lightning_hpo.config.sweep_file import _KEYS, opened
+from lightning_hpo.config.sweep_file import opened
+from lightning_hpo.executors.settings import SECTION_KEYS
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -66,7 +67,7 @@ def test_the_samples_of_ones_own_classes_work_in_sweeps(monkeypatch):
 def test_yaml_samples_are_sweep_files_or_parts_of_one(page):
     for text in samples(page, "yaml"):
         sample = yaml.safe_load(text)
-        is_part_of_section = sample.keys() <= set(_KEYS)
+        is_part_of_section = sample.keys() <= set(SECTION_KEYS)
         sample = {"hyperopt": sample} if is_part_of_section else sample
         sample["hyperopt"] = {"parameters": SPACE} | sample.get("hyperopt", {})
         with opened(sample) as sweep:
@@ -75,7 +76,8 @@ def test_yaml_samples_are_sweep_files_or_parts_of_one(page):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)]+)\)", PAGES[page].read_text("utf-8")):
+    prose = re.sub(r"^```.*?^```", "", PAGES[page].read_text("utf-8"), flags=re.M | re.S)
+    for target in re.findall(r"\]\((?!http)([^)]+)\)", prose):
         name, _, anchor = target.partition("#")
         path = PAGES[page].parent / name if name else PAGES[page]
         assert path.exists(), target
@@ -88,6 +90,8 @@ def test_the_manual_has_every_key_flag_and_page():
     manual = "".join(path.read_text("utf-8") for path in PAGES.values())
     commands = next(action for action in _parser()._actions if action.choices).choices
     flags = {o for each in commands.values() for a in each._actions for o in a.option_strings}
-    assert {name for name in {*_KEYS, *flags} - {"-h", "--help"} if name not in manual} == set()
+    assert {
+        name for name in {*SECTION_KEYS, *flags} - {"-h", "--help"} if name not in manual
+    } == set()
     readme = PAGES["README.md"].read_text("utf-8")
     assert {page for page in PAGES if f"(docs/{page})" not in readme} == {"README.md"}

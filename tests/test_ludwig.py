@@ -1,6 +1,7 @@
 """Ludwig's classes and functions, as its users call them."""
 
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -132,7 +133,7 @@ def test_earlier_statistics_in_the_output_directory_are_kept():
 def test_data_comes_as_a_module_or_as_loaders(one_thread):
     from_config = scores(serially(config_for() | {"data": "models.Data"}))
     loaders = {"training_set": Data().train_dataloader(), "validation_set": Data().val_dataloader()}
-    assert scores(serially(dataset=Data())) == from_config
+    assert scores(serially(config_for() | {"data": "nowhere.Data"}, dataset=Data())) == from_config
     assert scores(run_grid(config_for(), RATES, ParallelExecutor, loaders)) == from_config
     executor = SerialExecutor(GridSampler("minimize", RATES), "combined", "loss", "test")
     results = executor.execute(
@@ -163,7 +164,7 @@ def test_saving_can_be_skipped_and_weights_given():
     ("config", "arguments", "message"),
     [
         (config_for(), {"dataset": "reviews.csv"}, "expected a LightningDataModule, got a str"),
-        (config_for() | {"data": "models.Data"}, {"dataset": Data()}, "give the data once"),
+        (config_for(), {"dataset": Data(), "test_set": [1]}, "give the data once"),
         (config_for(), {"validation_set": [torch.ones(1)]}, "training_set: is missing"),
         (config_for(), {"model_load_path": "nowhere.ckpt"}, "no checkpoint file"),
         (config_for(), {"skip_save_modle": True}, "Did you mean 'skip_save_model'"),
@@ -196,3 +197,35 @@ def test_every_public_name_imports():
     for package in ("assessors", "executors", "interop", "samplers"):
         names = __import__(f"lightning_hpo.{package}", fromlist=["_"]).__all__
         assert set(names) <= set(lightning_hpo.__all__)
+
+
+def test_training_here_leaves_the_callers_generators_alone():
+    class Drawing(OwnSampler):
+        def sample(self):
+            return {"model.lr": self.left.pop() * random.random()}
+
+    random.seed(0)
+    sampler = Drawing("minimize", RATES, 3)
+    sampler.left = [0.1] * 3
+    results = SerialExecutor(sampler, "combined", "loss", "validation").execute(
+        config_for(epochs=1), gpus=-1
+    )
+    assert len({result["parameters"]["model.lr"] for result in results}) == 3
+
+
+@pytest.mark.parametrize(
+    ("metric", "split", "score"),
+    [("val_loss", "validation", 1), ("loss", "train", 1.5), ("val_loss", "train", 1.5)],
+)
+def test_an_own_executor_scores_as_ours_between_epochs_and_over_steps(metric, split, score):
+    config = config_for("Stepwise", 3, {"val_check_interval": 0.5})
+    for kind in (SerialExecutor, OwnExecutor):
+        executor = kind(GridSampler("minimize", categories(lr=[0.1])), "combined", metric, split)
+        assert scores(executor.execute(config, gpus=-1)) == [score]
+
+
+def test_execute_refuses_what_it_would_not_build():
+    executor = SerialExecutor(None, "combined", "loss", "validation")
+    for keys, message in (({"sampler": "grid"}, "call hyperopt"), ({"budgett": 1}, "'budget'")):
+        with pytest.raises(ConfigError, match=message):
+            executor.execute(config_for() | {"hyperopt": {"parameters": RATES} | keys})

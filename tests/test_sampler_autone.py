@@ -77,7 +77,6 @@ def test_a_descriptor_must_give_vectors(descriptor):
 @pytest.mark.parametrize(("budget", "parts"), [(1, 0), (1.5, 4), (3, 10), (10, 24)])
 def test_fractions_leave_most_of_the_budget(budget, parts):
     study = Study(CUBE, sampler="autone", budget=budget)
-    study.sampler.budget = budget
     assert sum(fraction < 1 for fraction in fractions_run(study)) == parts
     assert study.leader is not None
 
@@ -97,3 +96,12 @@ def test_a_real_sweep():
     assert [each.get("data_fraction", 1) for each in results] == [1] + [0.25] * 4
     assert {each["status"] for each in results} == {"completed"}
     assert len(sampler.history_at(0.25)) == 4
+
+
+def test_fractions_leave_most_of_a_time_limit():
+    study, fractions = Study(CUBE, sampler="autone"), []
+    for time_left in range(9, 0, -1):
+        fractions.append((trial := study.ask(time_left)).fraction)
+        study.report(trial.id, 1.0, horizon=1)
+        study.finish(trial.id)
+    assert [fraction == 1 for fraction in fractions] == [False] * 4 + [True] * 5

@@ -1,5 +1,6 @@
 """Sweeps over scripts that know nothing of us."""
 
+import argparse
 import json
 import shlex
 import subprocess
@@ -17,6 +18,7 @@ from sweeps import EXAMPLES, FOLDER, events, finish, saved_results, start, write
 
 from lightning_hpo.arguments import as_text, words_for
 from lightning_hpo.cli import main
+from lightning_hpo.training.argparse_values import _respell
 
 pytestmark = pytest.mark.usefixtures("importable_tests", "own_import_path")
 SPACE = {"lr": {"type": "float", "low": 1e-4, "high": 1, "scale": "log"}}
@@ -227,6 +229,19 @@ def test_values_reach_the_script_intact(script, top, capsys):
     Path("values.json").unlink()
     run_printed_command(capsys.readouterr().out)
     assert json.loads(Path("values.json").read_text()) == VALUES
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "words"),
+    [
+        ({"type": bool}, "no", ["--x="]),
+        ({"action": "store_true"}, "Yes", ["--x"]),
+        ({}, "no", ["--x=no"]),
+    ],
+)
+def test_yes_and_no_switch_a_scripts_flags(option, value, words):
+    (parser := argparse.ArgumentParser()).add_argument("--x", **option)
+    assert _respell(parser, f"--x={value}", ("x", value)) == words
 
 
 TEXT = st.text(" \\\"'${}[],:=a1e.é-", max_size=8) | st.sampled_from(["null", "True", "1e-3"])

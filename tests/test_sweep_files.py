@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import pytorch_lightning as pl
+import yaml
 from models import Scripted
 
 from lightning_hpo import AssessorCallback, ConfigError, Study, hyperopt
@@ -166,7 +167,7 @@ hyperopt:
     model.lr: {type: float, low: 0.001, high: 0.1, scale: log}
     model.width: {type: int, low: 2, high: 8}
 """
-AS_JSON = json.dumps(__import__("yaml").safe_load(CLEAN), indent="\t")
+AS_JSON = json.dumps(yaml.safe_load(CLEAN), indent="\t")
 
 
 def meaning(sweep):
@@ -238,3 +239,38 @@ def test_a_file_past_the_limits_is_refused_quickly(text, message):
     with pytest.raises(ConfigError, match=message):
         read(text)
     assert time.process_time() - began < 5
+
+
+def test_an_nni_space_with_bare_names_and_whole_floats_reaches_the_model_and_the_data():
+    space = {"width": {"_type": "quniform", "_value": [4, 16, 4]}}
+    space |= {
+        "batch_size": {"_type": "choice", "_value": [16]},
+        "max_epochs": {"_type": "randint", "_value": [1, 2]},
+    }
+    keys = {"searchSpace": space, "maxTrialNum": 1, "trialConcurrency": 1}
+    config = {
+        "model": "models.Regressor",
+        "data": "models.Data",
+        "hyperopt": {"executor": "serial"},
+    }
+    results = hyperopt(config | keys, gpus=-1)
+    best = yaml.safe_load((results.folder / "best.yaml").read_text())
+    assert repr(best["model"]["init_args"]) == repr(
+        {"width": int(results.best_parameters["width"])}
+    )
+    assert (best["data"]["init_args"], best["trainer"]) == ({"batch_size": 16}, {"max_epochs": 1})
+
+
+@pytest.mark.parametrize(
+    ("keys", "goal"),
+    [
+        ("{tuner: Random, assessor: {name: Medianstop}}", "maximize"),
+        ("{tuner: {name: TPE, classArgs: {tpe_args: {gamma: 1}}}}", "minimize"),
+        ("{tuner: {name: GP, classArgs: {utility: ei}}}", "maximize"),
+        ("{assessor: medianstop}", "minimize"),
+    ],
+)
+def test_nnis_own_default_directions_hold(keys, goal):
+    keys = yaml.safe_load(keys) | {"metric": "score", "parameters": SPACE}
+    with opened({"hyperopt": keys, "trainingService": {"gpuIndices": [2, 3]}}) as sweep:
+        assert (sweep.config["hyperopt"]["goal"], sweep.arguments["gpus"]) == (goal, [2, 3])

@@ -225,3 +225,16 @@ def test_torch_save_replaces_no_file_of_the_users():
     assert [result["status"] for result in results] == ["completed"] * 2
     assert torch.load("model.pt") == torch.load("exports/model.pt") == "mine"
     assert torch.load(results.folder / "trials/1/model.pt") == 2
+
+
+def test_resuming_with_another_function_says_so(capsys):
+    here(lambda parameters: parameters["lr"], SPACE, num_samples=1)
+    here(lambda parameters: {"default": 1 + parameters["lr"]}, SPACE, num_samples=2, resume=True)
+    assert "source code has changed" in capsys.readouterr().out
+
+
+def test_one_of_optunas_samplers_can_be_passed():
+    import optuna
+
+    sampler = optuna.samplers.RandomSampler(seed=0)
+    assert len(here(lambda parameters: parameters["lr"], SPACE, sampler=sampler, budget=3)) == 3

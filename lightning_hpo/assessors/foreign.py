@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from lightning_hpo.assessors.base import Assessor, stated_mode
@@ -12,15 +13,17 @@ from lightning_hpo.errors import ConfigError
 class ForeignAssessor(Assessor):
     def __init__(self, assessor: Any) -> None:
         self.assessor = assessor
+        for hook in ("trial_end", "trial_plan", "explain", "recall"):
+            if hasattr(assessor, hook):
+                setattr(self, hook, partial(self._forward, hook))
         if (mode := stated_mode(assessor)) is not None:
             self.optimize_mode = mode
 
     def assess_trial(self, trial_job_id: Hashable, trial_history: Sequence[Any]) -> Any:
-        return self.assessor.assess_trial(str(trial_job_id), trial_history)  # NNI's ids are text
+        return self._forward("assess_trial", trial_job_id, trial_history)
 
-    def trial_end(self, trial_job_id: Hashable, success: bool) -> None:
-        if hasattr(self.assessor, "trial_end"):
-            self.assessor.trial_end(str(trial_job_id), success)
+    def _forward(self, hook: str, trial_job_id: Hashable, *arguments: Any, **options: Any) -> Any:
+        return getattr(self.assessor, hook)(str(trial_job_id), *arguments, **options)  # as in NNI
 
 
 def as_assessor(given: Any) -> Assessor:

@@ -7,18 +7,20 @@ from typing import Any
 
 from lightning_hpo.assessors import Assessor, assessor_registry
 from lightning_hpo.assessors.foreign import as_assessor
-from lightning_hpo.checks import accepted_options, construct
-from lightning_hpo.config.parts import kind_and_options, take
+from lightning_hpo.checks import accepted_options, construct, take
+from lightning_hpo.config.parts import kind_and_options
 from lightning_hpo.config.section import Section
 from lightning_hpo.errors import ConfigError, under
 from lightning_hpo.executors import HyperoptExecutor, executor_registry
 from lightning_hpo.executors.coordinated import DEFAULT_BUDGET, CoordinatedExecutor
-from lightning_hpo.executors.settings import Limits
+from lightning_hpo.executors.settings import Limits, plain
 from lightning_hpo.goal import agreed_goals, default_goals
 from lightning_hpo.metrics import parse_metrics, parse_split
 from lightning_hpo.samplers import HyperoptSampler, RandomSampler, sampler_registry
+from lightning_hpo.samplers.optuna import wrap_optuna
 from lightning_hpo.space import read_space
-from lightning_hpo.study.parts import goals_of
+from lightning_hpo.study.parts import can_be_endless, goals_of
+from lightning_hpo.text import say
 
 
 def assemble(section: Section) -> HyperoptExecutor:
@@ -32,7 +34,7 @@ def assemble(section: Section) -> HyperoptExecutor:
     goals = agreed_goals(
         {"goal" if "goal" in keys else "the assessor": goals or None}, section.goals
     )
-    goals = default_goals(goals, metrics, section.default_goal)
+    goals = default_goals(goals, metrics, section.default_goal or "minimize")
     keys["goal"], metric = (list(goals), metrics) if metrics[1:] else (goals[0], metrics[0])
     feature = keys.get("output_feature", "combined")
     if not isinstance(feature, str) or not feature:
@@ -41,9 +43,16 @@ def assemble(section: Section) -> HyperoptExecutor:
     with under("executor"):
         spec = keys.get("executor") or {}
         kind, options = kind_and_options(spec, executor_registry, "execute", "lightning")
-    sampler = _sampler(section, knows_limits=issubclass(kind, CoordinatedExecutor))
+    is_ours = issubclass(kind, CoordinatedExecutor)
+    if metrics[1:] and not is_ours:
+        raise ConfigError("several metrics need one of the built-in executors.", ("metric",))
+    if left := [
+        key for key in ("time_limit", "horizon", "warm_start") if key in keys and not is_ours
+    ]:
+        say(f"It is left to {kind.__name__} to honour {', '.join(left)}.")
+    sampler = _sampler(section, knows_limits=is_ours)
     for name, value in (section.executor_options | {"assessor": assessor}).items():
-        if value is not None:
+        if value is not None and not _goes_without_saying(kind, name, value):
             take(options, name)
             options[name] = value
     with under("executor"):
@@ -51,6 +60,14 @@ def assemble(section: Section) -> HyperoptExecutor:
             kind, sampler, feature, metric, split, options=options
         )
     return executor
+
+
+def _goes_without_saying(kind: type, option: str, value: Any) -> bool:
+    """One worker is all that some executors have, and only a cluster hands out cores."""
+    is_harmless = option == "cpus_per_trial" or (
+        option in ("num_workers", "gpus_per_trial") and value == 1
+    )
+    return is_harmless and option not in accepted_options(kind)
 
 
 def _assessor(spec: Any) -> Assessor | None:
@@ -68,14 +85,19 @@ def _sampler(section: Section, knows_limits: bool) -> HyperoptSampler | None:
     spec = keys.get(
         "sampler", "random" if has_grid or not knows_limits else section.default_sampler
     )
+    spec = wrap_optuna(spec, keys["goal"], keys["parameters"])
+    if isinstance(spec, HyperoptSampler) and not _same_space(spec, keys["parameters"]):
+        raise ConfigError("this sampler was made for other `parameters`.", ("sampler",))
     if spec is None or isinstance(spec, HyperoptSampler):
         return spec
     with under("sampler"):
         kind, options = kind_and_options(spec, sampler_registry, "sample")
+        if not issubclass(kind, HyperoptSampler):
+            raise ConfigError(f"{kind.__name__} must be a subclass of HyperoptSampler.")
     if "num_samples" in accepted_options(kind) and "num_samples" not in map(str.lower, options):
         if has_grid and issubclass(kind, RandomSampler):  # as in Ludwig, a count of whole grids
             options["num_samples"] = keys.pop("num_samples", 1)
-        elif knows_limits and kind.__init__.__module__.startswith("lightning_hpo."):
+        elif knows_limits and can_be_endless(kind):
             options["num_samples"] = None
         elif count := limits.num_samples or (
             not knows_limits and (limits.budget or DEFAULT_BUDGET)
@@ -90,6 +112,10 @@ def _sampler(section: Section, knows_limits: bool) -> HyperoptSampler | None:
             raise
         raise ConfigError(error.problem, ("sampler", *error.key)) from None
     return sampler
+
+
+def _same_space(sampler: HyperoptSampler, parameters: Any) -> bool:
+    return bool(plain(getattr(sampler, "parameters", parameters)) == plain(parameters))
 
 
 def _has_grid_search(parameters: Any) -> bool:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lightning_hpo.checks import integer, keyword, mapping, number
-from lightning_hpo.config.parts import take
+from lightning_hpo.checks import integer, keyword, mapping, number, take
 from lightning_hpo.config.section import Section
 from lightning_hpo.errors import under
 from lightning_hpo.executors.settings import duration

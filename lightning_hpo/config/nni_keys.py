@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.checks import integer, known_keys, mapping
-from lightning_hpo.config.parts import take
+from lightning_hpo.checks import integer, known_keys, mapping, take
 from lightning_hpo.config.section import Section
 from lightning_hpo.errors import ConfigError, under
 from lightning_hpo.executors.settings import duration
+from lightning_hpo.text import say
 
 _SPACE_KEYS = ("searchSpace", "searchSpaceFile", "searchSpacePath")
 _COUNT_KEYS = ("maxTrialNum", "maxTrialNumber")
@@ -32,13 +32,26 @@ _PART_KEYS = (
     *(*_NAME_KEYS, "classArgs", "class_args", "codeDir", "codeDirectory", "classFileName"),
     *("gpuIndices", "gpuNum", "includeIntermediateResults"),
 )
-_TUNERS = {"gridsearch": "grid", "gp": "bayes", "gptuner": "bayes"}  # the rest have our names
+# Our name for each, and the direction that NNI gives it if none is stated.
+_TUNERS = {
+    "tpe": ("tpe", "minimize"),
+    "anneal": ("anneal", "minimize"),
+    "gp": ("bayes", "maximize"),
+    "gptuner": ("bayes", "maximize"),
+    "gridsearch": ("grid", None),
+}
+_TUNERS_OWN_OPTIONS = (
+    *("tpe_args", "parallel_optimize", "constant_liar_type", "utility", "kappa", "xi", "nu"),
+    *("alpha", "cold_start_num", "selection_num_warm_up", "selection_num_starting_points"),
+)
 
 
 def translate(keys: dict[str, Any], section: Section) -> None:
     """Takes NNI's keys out of `keys`."""
     for key in _PLATFORM_KEYS:
-        take(keys, key)
+        value = take(keys, key)
+        if key in ("trainingService", "localConfig") and isinstance(value, dict):
+            section.arguments["gpus"] = take(dict(value), "gpuIndices")
     for key in _SPACE_KEYS:
         section.set_space(take(keys, key), key)
     for key in _COUNT_KEYS:
@@ -58,7 +71,7 @@ def translate(keys: dict[str, Any], section: Section) -> None:
         section.set("sampler", sampler, "tuner")
     if (assessor := take(keys, "assessor")) is not None:
         with under("assessor"):
-            assessor = _part(assessor, section.home)
+            assessor = _assessor(assessor, section)
         section.set("assessor", assessor, "assessor")
 
 
@@ -82,9 +95,23 @@ def _tuner(spec: Any, section: Section) -> Any:
     if name == "evolution":
         raise ConfigError("there is no Evolution tuner. The nearest is cmaes.")
     section.goals["the tuner"] = take(spec, "optimize_mode")
-    if _TUNERS.get(name) == "bayes":
-        section.default_goal = "maximize"
-    return spec | ({"type": _TUNERS[name]} if name in _TUNERS else {})
+    if name in _TUNERS:
+        spec["type"], section.default_goal = _TUNERS[name]
+        unused = [key for key in spec if key in _TUNERS_OWN_OPTIONS]
+        if unused:
+            say(
+                f"The tuner {name} runs as the sampler {spec['type']}, without {', '.join(unused)}."
+            )
+        return {key: value for key, value in spec.items() if key not in unused}
+    return spec
+
+
+def _assessor(given: Any, section: Section) -> Any:
+    spec = _part(given, section.home)
+    if spec != given:  # in NNI's form
+        section.goals["the assessor's optimize_mode"] = take(dict(spec), "optimize_mode")
+        section.default_goal = section.default_goal or "maximize"
+    return spec
 
 
 def _part(spec: Any, home: Path) -> Any:

@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_hpo.checks import keyword, mapping
+from lightning_hpo.checks import keyword, mapping, take
 from lightning_hpo.errors import ConfigError
 
 
@@ -31,11 +31,6 @@ def kind_and_options(
     if not (isinstance(kind, type) and hasattr(kind, method)):
         raise ConfigError(f"{name} is not a class with the method `{method}`.", ("type",))
     return kind, options
-
-
-def take(section: dict[str, Any], name: str) -> Any:
-    """Remove a key in whichever letter case it has, and return its value or None."""
-    return section.pop(next((k for k in section if str(k).lower() == name.lower()), name), None)
 
 
 def _imported(path: str) -> Any:

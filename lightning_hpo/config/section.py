@@ -25,7 +25,7 @@ class Section:
     goals: dict[str, Any] = field(default_factory=dict)  # by who states them
     executor_options: dict[str, Any] = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)  # for `execute`
-    default_goal: str = "minimize"
+    default_goal: str | None = None
     default_sampler: str | None = None
 
     def set(self, key: str, value: Any, spelling: str) -> None:

@@ -18,7 +18,7 @@ from lightning_hpo.config.section import Section, found
 from lightning_hpo.errors import ConfigError, under
 from lightning_hpo.executors import HyperoptExecutor
 from lightning_hpo.executors.programs import command_words, seed_of
-from lightning_hpo.executors.settings import LIMIT_KEYS
+from lightning_hpo.executors.settings import SECTION_KEYS
 from lightning_hpo.overrides import combined
 from lightning_hpo.space.autogl import without_code
 
@@ -33,10 +33,6 @@ _SECTIONS = (
     "hyperopt",
     *map(str.lower, nni_keys.KEYS),
 )
-_KEYS = (
-    *("parameters", "goal", "metric", "output_feature", "split"),
-    *("sampler", "assessor", "executor", "warm_start", *LIMIT_KEYS),
-)
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,9 @@ class SweepFile:
     arguments: dict[str, Any]  # for `execute`
 
     @classmethod
-    def read(cls, data: Any, home: Path, num_workers: int | None = None) -> SweepFile:
+    def read(
+        cls, data: Any, home: Path, num_workers: int | None = None, **limits: Any
+    ) -> SweepFile:
         """Files that it names are looked for in the working directory, and then in `home`."""
         if not isinstance(data, Mapping):
             raise ConfigError("expected the sections `model`, `trainer` and `hyperopt`.")
@@ -62,12 +60,15 @@ class SweepFile:
             raise ConfigError("there is no `hyperopt` section, which names the parameters to tune.")
         with under("hyperopt"):
             keys = mapping(config.get("hyperopt", {}))
-            keys = known_keys(keys, (*_KEYS, *ludwig_keys.KEYS, *nni_keys.KEYS), hints=_KEYS)
+            keys = known_keys(
+                keys, (*SECTION_KEYS, *ludwig_keys.KEYS, *nni_keys.KEYS), hints=SECTION_KEYS
+            )
             nni_keys.translate(keys, section)
             ludwig_keys.translate(keys, section)
             section.set_space(keys.pop("parameters", None), "parameters")
             for key, value in keys.items():
                 section.set(key, value, key)
+            section.keys |= limits
             if num_workers is not None:
                 section.executor_options["num_workers"] = num_workers
             executor = assemble(section)
@@ -90,10 +91,10 @@ class SweepFile:
 
 
 @contextmanager
-def opened(source: Any, num_workers: int | None = None) -> Iterator[SweepFile]:
+def opened(source: Any, num_workers: int | None = None, **limits: Any) -> Iterator[SweepFile]:
     """The sweep of a config or a file. A mistake that is found within gets the file's line."""
     if not isinstance(source, (str, os.PathLike)):
-        yield SweepFile.read(source, Path(), num_workers)
+        yield SweepFile.read(source, Path(), num_workers, **limits)
         return
     document = load(path := Path(source).expanduser())
     folders = [str(path.absolute().parent), str(Path.cwd())]
@@ -104,7 +105,7 @@ def opened(source: Any, num_workers: int | None = None) -> Iterator[SweepFile]:
             k: v for k, v in data.items() if k not in document.templates or k.lower() in _SECTIONS
         }
     try:
-        yield SweepFile.read(data, path.parent, num_workers)
+        yield SweepFile.read(data, path.parent, num_workers, **limits)
     except ConfigError as error:
         raise ConfigError(document.explain(error)) from None
 

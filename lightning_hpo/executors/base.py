@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning_hpo.checks import suggest
 from lightning_hpo.goal import loss_sign
-from lightning_hpo.metrics import logged_names, parse_split
+from lightning_hpo.metrics import logged_names, parse_split, split_and_rest
 from lightning_hpo.samplers import HyperoptSampler
 
 Metric = str | Sequence[str]  # a list names several, each with its goal
@@ -36,10 +36,12 @@ class HyperoptExecutor(ABC):
 
         Raises ValueError if neither has the metric.
         """
-        split = parse_split(self.split)
+        split, named = parse_split(self.split), split_and_rest(self.metric)[0]
+        guiding = named if named and split == "validation" else "validation"
+        split = guiding if split == "validation" else split  # as with `metric: train_loss`
         curves = {parse_split(name): each for name, each in (train_stats or {}).items()}
         own = self._find(curves.get(split), split)
-        guide = self._find(curves.get("validation"), "validation") or own
+        guide = self._find(curves.get(guiding), guiding) or own
         if own and guide:
             return float(
                 own[min(range(min(len(own), len(guide))), key=lambda i: self._loss(guide[i]))]

@@ -14,22 +14,22 @@ from typing import Any
 
 from lightning_hpo.assessors import Assessor, assessor_registry
 from lightning_hpo.checks import known_keys, mapping, number
-from lightning_hpo.errors import ConfigError
+from lightning_hpo.errors import ConfigError, under
 from lightning_hpo.executors import preflight
 from lightning_hpo.executors.base import HyperoptExecutor, Metric
 from lightning_hpo.executors.devices import DeviceRequest, Gpus
 from lightning_hpo.executors.ludwig_arguments import ARGUMENTS, read_data, read_options
 from lightning_hpo.executors.past import Past
 from lightning_hpo.executors.pool import Pool
-from lightning_hpo.executors.programs import pickled_code, trial_config
+from lightning_hpo.executors.programs import pickled_code, source_digest, trial_config
 from lightning_hpo.executors.resuming import folder_for, folder_to_resume
-from lightning_hpo.executors.settings import LIMIT_KEYS, Limits, describe, plain
+from lightning_hpo.executors.settings import LIMIT_KEYS, SECTION_KEYS, Limits, describe, plain
 from lightning_hpo.executors.sweep import Sweep, explaining_disk_trouble
 from lightning_hpo.executors.warm_start import earlier_configurations
 from lightning_hpo.goal import default_goals
 from lightning_hpo.metrics import curve_names, logged_names, parse_metrics, parse_split
 from lightning_hpo.samplers import HyperoptSampler, sampler_registry
-from lightning_hpo.space import read_space
+from lightning_hpo.space import Parameters, Space, read_space
 from lightning_hpo.space.autogl import without_code
 from lightning_hpo.study import Study
 from lightning_hpo.study.parts import goals_of
@@ -108,12 +108,12 @@ class CoordinatedExecutor(HyperoptExecutor):
         """
         began = time.monotonic()
         base = trial_config(config, random_seed)
-        section = mapping(config.get("hyperopt") or {}, "hyperopt")
+        section = self._section(config)
         section |= known_keys(kwargs, (*LIMIT_KEYS, "warm_start", *ARGUMENTS))
         resume = section.get("model_resume_path") or resume
         limits, goals = self._limits(section), self._goals(section)
         parameters: Any = getattr(self.hyperopt_sampler, "parameters", section.get("parameters"))
-        probes = preflight.probes(parameters, required=self.hyperopt_sampler is None)
+        space = self._space(parameters)
         if not resume and self.hyperopt_sampler and self.hyperopt_sampler.finished():
             raise ConfigError("The sampler has handed out all of its samples; make a new one.")
         if gpu_memory_limit is not None:
@@ -129,13 +129,13 @@ class CoordinatedExecutor(HyperoptExecutor):
         )
         earlier = []
         if (source := section.get("warm_start")) is not None:
-            earlier = earlier_configurations(source, read_space(parameters), names, goals[0])
+            earlier = earlier_configurations(source, space, names, goals[0])
 
         parent = Path(output_directory).expanduser().absolute()
         with explaining_disk_trouble(parent):
             past = Past(folder_to_resume(parent, experiment_name, resume))
         with self._open_pool(job, request, gpu_memory_limit) as pool:
-            checked = preflight.check(pool, self._with_fraction(probes))
+            checked = preflight.check(pool, self._with_fraction(preflight.probes(space)))
             study = Study(
                 parameters,
                 goals,
@@ -147,6 +147,7 @@ class CoordinatedExecutor(HyperoptExecutor):
                 first=checked.own_parameters,
                 earlier=earlier,
                 scored_at_end=self.split != "validation",
+                adapt=space.with_integers,
             )
             weights = {"model_load_path": path} if (path := options.model_load_path) else {}
             header = {
@@ -155,7 +156,7 @@ class CoordinatedExecutor(HyperoptExecutor):
                 "hyperopt": self._describe(study, plain_parameters, limits),
                 "ranks": pool.ranks,
                 "defaults": checked.defaults | weights,
-                "source": checked.source_digest,
+                "source": checked.source_digest + source_digest(config.get("function")),
             }
             with explaining_disk_trouble(parent):
                 self.folder = folder_for(parent, experiment_name, resume)
@@ -164,6 +165,19 @@ class CoordinatedExecutor(HyperoptExecutor):
                 sweep = Sweep(study, pool, self.folder, header, began)
                 return sweep.run(past, self.trial_timeout, self.disk_limit)
 
+    def _section(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        with under("hyperopt"):
+            section = known_keys(
+                mapping(config.get("hyperopt") or {}), (*SECTION_KEYS, "search_alg")
+            )
+            for key, own in (("sampler", self.hyperopt_sampler), ("assessor", self.assessor)):
+                if own is None and section.get(key) is not None:
+                    problem = (
+                        "`execute` does not build it. Pass it to the executor, or call hyperopt()."
+                    )
+                    raise ConfigError(problem, (key,))
+        return section
+
     def _limits(self, section: Mapping[str, Any]) -> Limits:
         limits = Limits.read(section)
         sampler = self.hyperopt_sampler
@@ -171,6 +185,15 @@ class CoordinatedExecutor(HyperoptExecutor):
         if is_endless and not (limits.budget or limits.time_limit or limits.num_samples):
             return dataclasses.replace(limits, budget=DEFAULT_BUDGET)
         return limits
+
+    def _space(self, parameters: Parameters) -> Space:
+        try:
+            with under("hyperopt"):
+                return read_space(parameters)
+        except ConfigError:
+            if self.hyperopt_sampler is None:
+                raise
+            return Space()  # a user's own sampler may have its own way to spell a space
 
     def _goals(self, section: Mapping[str, Any]) -> tuple[str, ...]:
         stated = goals_of(section.get("goal"), self.hyperopt_sampler, self.assessor)

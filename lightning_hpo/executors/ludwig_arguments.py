@@ -33,16 +33,16 @@ def read_options(config: Mapping[str, Any], arguments: Mapping[str, Any]) -> Opt
 
 
 def read_data(
-    config: Mapping[str, Any], dataset: Any, training_set: Any, validation_set: Any, test_set: Any
+    config: dict[str, Any], dataset: Any, training_set: Any, validation_set: Any, test_set: Any
 ) -> dict[str, Any]:
-    """Those that were given, by their names."""
+    """Those that were given, by their names. They take the place of the config's `data`."""
     loaders = {"training_set": training_set, "validation_set": validation_set, "test_set": test_set}
     given = {k: v for k, v in {"dataset": dataset, **loaders}.items() if v is not None}
     for name, value in given.items():
         _require_model(config, name)
-        if "data" in config or (name == "dataset" and len(given) > 1):
-            problem = "give the data once: as `dataset`, as loaders, or in the config's `data`."
-            raise ConfigError(problem, (name,))
+        config.pop("data", None)
+        if name == "dataset" and len(given) > 1:
+            raise ConfigError("give the data once: as `dataset`, or as loaders.", (name,))
         is_module = hasattr(value, "train_dataloader")
         is_loader = hasattr(value, "__iter__") and not hasattr(value, "columns")
         if isinstance(value, (str, os.PathLike, type)) or not (

@@ -30,8 +30,12 @@ class ParallelExecutor(LightningExecutor):
         num_workers: int = 2,
         epsilon: float = 0.01,
         assessor: Assessor | str | None = None,
+        gpus_per_trial: int | None = None,
+        trial_timeout: float | str | None = None,
+        disk_limit: float | None = None,
     ) -> None:
-        super().__init__(hyperopt_sampler, output_feature, metric, split, assessor, num_workers)
+        arguments = (hyperopt_sampler, output_feature, metric, split, assessor)
+        super().__init__(*arguments, num_workers, gpus_per_trial, trial_timeout, disk_limit)
         self.epsilon = number(epsilon, "epsilon", least=0, most=1)
 
 

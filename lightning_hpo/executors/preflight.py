@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from lightning_hpo.errors import ConfigError, SweepError, under
+from lightning_hpo.errors import ConfigError, SweepError
 from lightning_hpo.executors.pool import Pool
 from lightning_hpo.executors.settings import plain
 from lightning_hpo.executors.workers import Workers, WorkersHere
-from lightning_hpo.space import Category, Parameters, read_space
+from lightning_hpo.space import Category, Space
 from lightning_hpo.training.messages import (
     Check,
     Checked,
@@ -24,15 +24,8 @@ _MOST_PROBES = 12  # each takes a parse of the config, which delays the first tr
 _CHECK_TRIES = 3
 
 
-def probes(parameters: Parameters, required: bool) -> list[dict[str, Any]]:
+def probes(space: Space) -> list[dict[str, Any]]:
     """Configurations that show whether the config takes each parameter's bounds and options."""
-    try:
-        with under("hyperopt"):
-            space = read_space(parameters)
-    except ConfigError:
-        if required:
-            raise
-        return []  # a user's own sampler may have its own way to spell a space
     values = {
         name: each.values[:_MOST_PROBES]
         if isinstance(each, Category)
@@ -42,9 +35,9 @@ def probes(parameters: Parameters, required: bool) -> list[dict[str, Any]]:
     }
     samples = (
         space.build({name: each[index % len(each)] for name, each in values.items()})
-        for index in range(max(map(len, values.values())))
+        for index in range(max(map(len, values.values()), default=0))
     )
-    return [plain(sample, ("hyperopt", "parameters")) for sample in samples]
+    return [plain(space.with_integers(sample), ("hyperopt", "parameters")) for sample in samples]
 
 
 def find_gpus(workers: WorkersHere, job: Job, indices: tuple[int, ...] | None) -> FoundGpus:

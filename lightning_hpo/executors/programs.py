@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib.util
+import inspect
 import io
 import os
 import shlex
@@ -113,6 +115,13 @@ def _function(given: dict[str, Any]) -> dict[str, Any]:
 
 def _follows_fit(given: dict[str, Any]) -> bool:
     return boolean(given.get("follow_fit", True), "follow_fit")
+
+
+def source_digest(function: Any) -> str:
+    try:
+        return hashlib.sha256(inspect.getsource(function).encode()).hexdigest()
+    except (OSError, TypeError):  # there is no function, or it was typed at a prompt
+        return ""
 
 
 def pickled_code(sent: Any, plain_data: Any) -> bytes:

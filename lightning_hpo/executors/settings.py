@@ -16,6 +16,10 @@ from lightning_hpo.errors import ConfigError
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(min|[smhd])\s*"
 LIMIT_KEYS = ("budget", "time_limit", "num_samples", "horizon")
+SECTION_KEYS = (
+    *("parameters", "goal", "metric", "output_feature", "split"),
+    *("sampler", "assessor", "executor", "warm_start", *LIMIT_KEYS),
+)
 
 
 def duration(value: Any, key: str) -> float:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from lightning_hpo.errors import ConfigError
-from lightning_hpo.space import Category, Space
+from lightning_hpo.space import Category, Dimension, Space
 from lightning_hpo.storage.folder import is_sweep
 from lightning_hpo.storage.history import HistoryReader
 from lightning_hpo.storage.results import ranked
@@ -42,14 +43,19 @@ def _within(space: Space, parameters: Mapping[str, Any]) -> dict[str, Any]:
     earlier = {_bare(name): value for name, value in parameters.items()} | dict(parameters)
     keys = {name: name if name in earlier else _bare(name) for name in space.shapes}
     known = {name: earlier[key] for name, key in keys.items() if key in earlier}
-    for name in known.keys() & space.dimensions.keys():
-        dimension, value = space.dimensions[name], known[name]
-        is_number = not isinstance(dimension, Category) and type(value) in (int, float)
-        if is_number and math.isfinite(value) and value not in dimension:
-            nearest = min(dimension.high, max(dimension.low, value))  # type: ignore[union-attr]
-            is_valid = nearest in dimension
-            known[name] = nearest if is_valid else dimension.decode(dimension.encode(nearest))
+    values = {name: _nearest(space.dimensions[name], v) for name, v in space.split(known).items()}
+    for name in known:
+        with suppress(KeyError):  # a nested choice that has changed stays as it was
+            known[name] = space.shapes[name].build(values)
     return known
+
+
+def _nearest(dimension: Dimension, value: Any) -> Any:
+    is_number = type(value) in (int, float) and math.isfinite(value)
+    if isinstance(dimension, Category) or not is_number or value in dimension:
+        return value
+    nearest = min(dimension.high, max(dimension.low, value))
+    return nearest if nearest in dimension else dimension.decode(dimension.encode(nearest))
 
 
 def _bare(name: str) -> str:

@@ -57,8 +57,8 @@ class LightningTrainer:
 
     def train_on_fraction(self, dataset: Any, fraction: float) -> None:
         data = (None, *dataset) if isinstance(dataset, (tuple, list)) else (dataset,)
-        config = {**self.config, "hyperopt": {"metric": self.metric, "goal": self.goal}}
-        experiment = train(config, *data, fraction=fraction, **self.options)
+        scoring: Any = {"metric": self.metric, "goal": self.goal}
+        experiment = train(self.config, *data, fraction=fraction, **scoring, **self.options)
         self.model, best = experiment.model, experiment.at_best
         self._logged = best.get("training", {}) | best.get("validation", {})
 

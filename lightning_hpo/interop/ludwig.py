@@ -12,8 +12,14 @@ from lightning_hpo.errors import ConfigError
 from lightning_hpo.executors.devices import DeviceRequest, Gpus
 from lightning_hpo.executors.ludwig_arguments import ARGUMENTS, read_data, read_options
 from lightning_hpo.executors.programs import trial_config
-from lightning_hpo.goal import parse_goals
-from lightning_hpo.metrics import curve_names, parse_metrics, parse_split, split_and_rest
+from lightning_hpo.goal import default_goals, parse_goals
+from lightning_hpo.metrics import (
+    curve_names,
+    logged_names,
+    parse_metrics,
+    parse_split,
+    split_and_rest,
+)
 from lightning_hpo.overrides import merged
 
 if TYPE_CHECKING:
@@ -24,11 +30,7 @@ def substitute_parameters(
     config: Mapping[str, Any], parameters: Mapping[str, Any]
 ) -> dict[str, Any]:
     """A copy of the config with a sample's values in it."""
-    sections = {
-        k: {"class_path": v} if k in ("model", "data") and isinstance(v, str) else v
-        for k, v in config.items()
-    }
-    return merged(sections, parameters)
+    return merged(config, parameters)
 
 
 def run_experiment(
@@ -38,7 +40,7 @@ def run_experiment(
 
     Returns `train_stats` and `eval_stats`, for `get_metric_score`. They hold all that the model
     logged, each value under its logged name and without the split's prefix. `eval_stats` is taken
-    at the best epoch by the metric in the config's `hyperopt` section, or else by the loss.
+    where `metric` is best by `goal`: by default those of the config's `hyperopt` section.
     """
     split = parse_split(eval_split)
     experiment = train(config, *arguments, with_test=split == "test", **options)
@@ -66,13 +68,17 @@ def train(
     random_seed: int | None = None,
     fraction: float = 1.0,
     with_test: bool = False,
+    metric: str | None = None,
+    goal: str | None = None,
     **kwargs: Any,
 ) -> Experiment:
     from lightning_hpo.training.experiment import Experiment
 
+    if "command" in config or "function" in config:
+        raise ConfigError(
+            "run_experiment trains a config with a `model`, not a script or function."
+        )
     base = trial_config(config, random_seed)
-    if "model" not in base:
-        raise ConfigError("is missing. Only a config with a model can be trained here.", ("model",))
     kwargs = known_keys(kwargs, (*ARGUMENTS, "resume"))
     if kwargs.get("resume") or kwargs.get("model_resume_path"):
         raise ConfigError("A single experiment cannot be resumed; the built-in executors can.")
@@ -87,15 +93,15 @@ def train(
     if options.skip_save_log:
         trainer["logger"] = False
     section = mapping(config.get("hyperopt") or {}, "hyperopt")
-    metric, feature = parse_metrics(section.get("metric", "loss"))[0], section.get("output_feature")
-    experiment = Experiment(
-        base,
-        read_data(base, dataset, training_set, validation_set, test_set),
-        options,
-        curve_names(
-            metric, feature or "combined", "training" if "split" in section else "validation"
-        ),
-        parse_goals(section.get("goal", "minimize"))[0],
+    metric = parse_metrics(metric or section.get("metric", "loss"))[0]
+    stated = goal or section.get("goal")
+    goal = default_goals(parse_goals(stated)[:1] if stated else (), [metric])[0]
+    feature = section.get("output_feature", "combined")
+    names = (
+        *curve_names(metric, feature, "validation"),
+        *logged_names(metric, feature, "training"),
     )
+    data = read_data(base, dataset, training_set, validation_set, test_set)
+    experiment = Experiment(base, data, options, names, goal)
     experiment.run(fraction, gpu_memory_limit, with_test)
     return experiment

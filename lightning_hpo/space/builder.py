@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lightning_hpo.checks import integer, mapping, suggest
+from lightning_hpo.checks import BOOLEAN_WORDS, integer, mapping, suggest
 from lightning_hpo.errors import ConfigError, under
 from lightning_hpo.space.dimensions import Category, Dimension, Integer, same_value
 from lightning_hpo.space.shapes import Condition, ListOf, Shape, Single
@@ -91,6 +91,7 @@ class Builder:
         for parent, wanted in mapping(when).items():
             dimension = self.parent(parent)
             options = wanted if isinstance(wanted, list) and wanted not in dimension else [wanted]
+            options = [_as_value(option, dimension) for option in options]
             with under(parent):
                 if dimension.size is None:
                     raise ConfigError("a condition needs a category or an integer, not a range.")
@@ -123,6 +124,11 @@ class Builder:
 
 def one_of(parent: str, options: Sequence[Any]) -> Condition:
     return Condition((parent,), functools.partial(_is_among, tuple(options)))
+
+
+def _as_value(option: Any, dimension: Dimension) -> Any:
+    """`yes` is True, unless the dimension has the word itself."""
+    return option if option in dimension else BOOLEAN_WORDS.get(str(option).lower(), option)
 
 
 def _is_among(options: tuple[Any, ...], values: list[Any]) -> bool:

@@ -210,6 +210,10 @@ class Rounded:
     def log(self) -> bool:
         return self.source.log and self.low > 0
 
+    @property
+    def is_always_whole(self) -> bool:
+        return all(float(each).is_integer() for each in (self.unit, self.low, self.high))
+
     def decode(self, unit: float) -> float:
         return self._value(self._multiple(self.source.decode(unit)))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from lightning_hpo.checks import mapping
+from lightning_hpo.checks import mapping, take
 from lightning_hpo.errors import ConfigError, under
 from lightning_hpo.space import autogl, ludwig, nni
 from lightning_hpo.space.builder import Builder
@@ -29,8 +29,8 @@ def read_space(parameters: Parameters) -> Space:
         entries = list(_entries(parameters))
         if not entries:
             raise ConfigError("name at least one parameter to tune.")
-        conditions = [_take(entry.spec, "when") for entry in entries]
-        for entry in sorted(entries, key=lambda each: "length" in map(_lower, each.spec)):
+        conditions = [take(entry.spec, "when") for entry in entries]
+        for entry in sorted(entries, key=_is_list):
             with under(*entry.key):
                 builder.parameter(entry.name, partial(entry.read, builder, entry.name, entry.spec))
         for entry, when in zip(entries, conditions, strict=True):
@@ -56,9 +56,5 @@ def _entries(parameters: Parameters) -> Iterator[_Entry]:
         yield _Entry((name,), name, dict(spec), nni.read if nni.is_spelling(spec) else ludwig.read)
 
 
-def _lower(key: Any) -> str:
-    return str(key).lower()
-
-
-def _take(spec: dict[str, Any], wanted: str) -> Any:
-    return spec.pop(next((key for key in spec if _lower(key) == wanted), wanted), None)
+def _is_list(entry: _Entry) -> bool:
+    return take(dict(entry.spec), "length") is not None

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_hpo.errors import ConfigError
-from lightning_hpo.space.dimensions import Category, Dimension, same_value
+from lightning_hpo.space.dimensions import Category, Dimension, Rounded, same_value
 from lightning_hpo.space.lattice import Lattice
 from lightning_hpo.space.shapes import Condition, Shape, Values
 
@@ -100,6 +100,20 @@ class Space:
         pairs = (zip(condition.parents, case, strict=True) for case in cases.tolist())
         values = ({n: self.dimensions[n].decode(u) for n, u in each if u >= 0} for each in pairs)
         return np.array(list(map(condition.is_met, values)))[case_of_row.ravel()]
+
+    def with_integers(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """`quniform` gives 32.0 for a batch size, which code takes only as 32."""
+        values = self.split(parameters)
+        whole = {
+            name: round(values[name])
+            for name, each in self.dimensions.items()
+            if isinstance(each, Rounded) and each.is_always_whole and values.get(name) in each
+        }
+        return (
+            {**parameters, **self.build(values | whole)}
+            if whole and parameters in self
+            else dict(parameters)
+        )
 
     def configurations(self) -> Iterator[dict[str, Any]]:
         """Every configuration of a finite space, one at a time."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.errors import SweepError
+from lightning_hpo.metrics import curve_names
 from lightning_hpo.storage.journal import (
     JOURNAL,
     VERSION,
@@ -109,5 +110,9 @@ class HistoryReader:
 
     def _comparable(self, record: Record) -> list[Trial]:
         settings = record.header["hyperopt"] if record.header else {}
-        is_alike = (settings.get("metric"), settings.get("goal")) == self._measure
+        metric, goal = self._measure
+        feature, theirs = settings.get("output_feature", "combined"), settings.get("metric", "")
+        is_alike = settings.get("goal") == goal and metric in curve_names(
+            theirs, feature, "validation"
+        )
         return [trial for trial in record.trials if is_alike and trial.fraction == 1]

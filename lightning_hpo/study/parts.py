@@ -31,7 +31,7 @@ def assemble(
     stated = goals if goals[1:] else goals[0]
     if isinstance(sampler, str):
         kind = sampler_registry[keyword(sampler, sampler_registry, "sampler")]
-        endless: Any = {"num_samples": None} if "num_samples" in accepted_options(kind) else {}
+        endless: Any = {"num_samples": None} if can_be_endless(kind) else {}
         sampler = kind(stated, parameters, **endless)
     sampler = wrap_optuna(sampler, stated, parameters)
     if getattr(sampler, "seed", None) is None:
@@ -39,6 +39,12 @@ def assemble(
     if assessor is not None:
         assessor.optimize_mode = goals[0]
     return goals, sampler, assessor
+
+
+def can_be_endless(kind: Any) -> bool:
+    """A user's own class may have a `num_samples` that does not take None."""
+    is_ours = kind.__init__.__module__.startswith("lightning_hpo.")
+    return is_ours and "num_samples" in accepted_options(kind)
 
 
 def goals_of(goal: Goal | None, sampler: Any, assessor: Any) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -55,11 +56,19 @@ class Proposals:
                 sample, fraction = self.sampler.sample_with_fraction()
             else:
                 sample, fraction = self.sampler.sample(), 1.0
-        except IndexError:
+        except IndexError as error:
+            if not self.sampler.finished():
+                warnings.warn(
+                    f"The sampler raised {error!r}, so it counts as finished.", stacklevel=1
+                )
             self._exhausted = True
             return None
         self.sampler.trials_drawn += 1
         return copy.deepcopy(dict(sample)), fraction
+
+    def end_fractions(self) -> None:
+        if isinstance(self.sampler, SubsamplingSampler):
+            self.sampler.budget = 1
 
     def place(self, trial: Trial) -> None:
         """The trial's configuration is new to the study, or has been revised."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from lightning_hpo.assessors import Assessor, HalvingAssessor
@@ -25,6 +25,8 @@ from lightning_hpo.study.roster import Roster
 from lightning_hpo.study.scheduler import Scheduler
 from lightning_hpo.trial import Decision, State, Trial
 
+_TIME_FOR_ALL_DATA = 2 / 3  # the share of a time limit that trials on fractions must leave
+
 
 class Study:
     """Says which trial to train next, and when to pause or stop one.
@@ -35,7 +37,7 @@ class Study:
     holds the configurations of an earlier search, best first; the best few are tried next.
 
     With a list of goals, each report has a value for each. With `scored_at_end`, the reports only
-    guide the stopping, and `finish` brings the score.
+    guide the stopping, and `finish` brings the score. `adapt` respells each new configuration.
     """
 
     def __init__(
@@ -51,13 +53,17 @@ class Study:
         first: Mapping[str, Any] | None = None,
         earlier: Sequence[Mapping[str, Any]] = (),
         scored_at_end: bool = False,
+        adapt: Callable[[dict[str, Any]], dict[str, Any]] = dict,
     ) -> None:
         if assessor is not None and not isinstance(assessor, str):
             assessor = as_assessor(assessor)
         goals, self.sampler, self.assessor = assemble(parameters, goal, seed, sampler, assessor)
         self.goal, self.other_goals = goals[0], goals[1:]
-        self._scored_at_end = scored_at_end
+        self._scored_at_end, self._adapt = scored_at_end, adapt
         self.budget = None if budget is None else number(budget, "budget", least=1)
+        if isinstance(self.sampler, SubsamplingSampler):
+            self.sampler.budget = self.budget
+        self._time_at_start: float | None = None
         self.num_samples = None if num_samples is None else integer(num_samples, "num_samples", 1)
         self._first = None
         if sampler is None and first is not None and first in (space := read_space(parameters)):
@@ -119,6 +125,13 @@ class Study:
         """
         if time_left is not None and time_left <= 0:
             return None
+        self._time_at_start = self._time_at_start or time_left
+        if (
+            time_left
+            and self._time_at_start
+            and time_left < _TIME_FOR_ALL_DATA * self._time_at_start
+        ):
+            self._proposals.end_fractions()
         if self._roster.queued:
             return self._resume(self.trials[min(self._roster.queued)])
         while (stretch := self._scheduler.choose(self._can_add(), time_left)) is not None:
@@ -127,7 +140,7 @@ class Study:
             is_planned = len(self.trials) < len(self._planned)
             drawn = (self._planned[len(self.trials)], 1.0) if is_planned else self._proposals.draw()
             if drawn is not None:
-                trial = Trial(len(self.trials), drawn[0], self.goal, fraction=drawn[1])
+                trial = Trial(len(self.trials), self._adapt(drawn[0]), self.goal, fraction=drawn[1])
                 trial.other_goals, trial.is_scored_at_end = self.other_goals, self._scored_at_end
                 self._place(self._roster.add(trial))
                 return trial

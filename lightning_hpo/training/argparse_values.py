@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from lightning_hpo.arguments import DEFAULT_TEMPLATE, as_text, python_target, words_for
+from lightning_hpo.checks import BOOLEAN_WORDS
+from lightning_hpo.errors import ConfigError
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.training.messages import Train
 
@@ -54,6 +56,8 @@ def _respell(parser: argparse.ArgumentParser, word: str, item: tuple[str, Any] |
             parser.allow_abbrev = False  # or `lr` would quietly tune --lr_decay
         return [word]
     action = options[flag]
+    if action.nargs == 0 or action.type is bool:
+        value = BOOLEAN_WORDS.get(str(value).lower(), value)
     if isinstance(value, bool) and isinstance(action, argparse.BooleanOptionalAction):
         return [flag if value else f"--no-{flag[2:]}"]
     if isinstance(value, bool) and action.nargs == 0:
@@ -62,6 +66,8 @@ def _respell(parser: argparse.ArgumentParser, word: str, item: tuple[str, Any] |
         return [f"{flag}="]
     if value is None and action.default is None:
         return []
+    if value is None and action.type in (None, str, int, float):
+        raise ConfigError(f"{flag} cannot be given null, unless its default in the script is None.")
     if isinstance(value, list) and action.nargs not in (None, "?"):
         return [flag, *map(as_text, value)]
     return [f"{flag}={as_text(value)}"]

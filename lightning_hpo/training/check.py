@@ -21,7 +21,7 @@ from pytorch_lightning.strategies import StrategyRegistry
 
 from lightning_hpo.checks import BOOLEAN_WORDS, mapping, suggest
 from lightning_hpo.errors import ConfigError
-from lightning_hpo.overrides import CLASS_KEYS, class_specs, locate, merged, value_at
+from lightning_hpo.overrides import CLASS_KEYS, class_specs, locate, merged, owners_of, value_at
 from lightning_hpo.training.build import Builder, class_path_of
 from lightning_hpo.training.messages import Checked
 from lightning_hpo.training.namespaces import in_each
@@ -40,7 +40,9 @@ def check(builder: Builder, config: dict[str, Any], samples: list[dict[str, Any]
         full = yaml.safe_load(
             re.sub(r"\s+at\s+0x[0-9a-f]+", "", text)
         )  # addresses differ each time
-    if missing := _missing_parents(config, full or {}, probes):
+    if missing := _missing_parents(config, full or {}, probes) | _bare_names(
+        config, full or {}, probes
+    ):
         return Checked({}, {}, "", missing)
     for sample in samples:
         try:
@@ -73,6 +75,19 @@ def _missing_parents(config: Any, full: Any, names: Iterable[str]) -> dict[str, 
             if parent[-1] not in CLASS_KEYS and _has(full, parent) and not _has(config, parent):
                 missing[".".join(parent)] = value_at(full, ".".join(parent))
     return {name: value for name, value in missing.items() if isinstance(value, dict)}
+
+
+def _bare_names(config: Any, full: Any, names: Iterable[str]) -> dict[str, Any]:
+    """A name with no section is the model's, unless the config shows that it is another's."""
+    missing = {}
+    for name in (name for name in names if "." not in name and name not in full):
+        owners = owners_of(full, name)
+        if len(owners) > 1:
+            problem = f"it could be {' or '.join(f'{each}.{name}' for each in owners)}; write one."
+            raise ConfigError(problem, ("hyperopt", "parameters", name))
+        if owners not in ([], ["model"], owners_of(config, name)):
+            missing[f"{owners[0]}.{name}"] = value_at(full, f"{owners[0]}.{name}")
+    return missing
 
 
 def _as_option(parsed: Any, options: list[Any]) -> Any:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pytorch_lightning.utilities.seed import isolate_rng
 
 _UNKNOWN = object()
 
@@ -80,7 +81,8 @@ def restored_settings() -> Iterator[None]:
             settings.append((partial(signal.getsignal, number), partial(signal.signal, number)))
     before = [_read(get) for get, _ in settings]
     try:
-        yield
+        with isolate_rng(include_cuda=False):  # a user's sampler may draw from these generators
+            yield
     finally:
         for (get, restore), value in zip(settings, before, strict=True):
             if value is not _UNKNOWN and _read(get) != value:

@@ -96,7 +96,7 @@ class Checked:
     own_parameters: dict[str, Any]  # as the config or the classes' defaults have them
     defaults: dict[str, Any]  # the model and data sections, with defaults filled in
     source_digest: str
-    # Default dicts of which a parameter sets one key. The config needs them, and a new check.
+    # Defaults that the config must state for a parameter to find its place. Then check again.
     missing: dict[str, Any] = field(default_factory=dict)
 
 

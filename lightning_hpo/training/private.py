@@ -37,6 +37,16 @@ def pending_training_metrics(trainer: Trainer) -> set[str]:
     return {name for each in results for name in (each.meta.name, each.meta.forked_name(False))}
 
 
+def step_only_metrics(trainer: Trainer) -> dict[str, Any]:
+    """The latest values of the training metrics of which Lightning keeps no epoch mean."""
+    results = trainer.fit_loop.epoch_loop._results.values()
+    return {
+        each.meta.name: each._forward_cache
+        for each in results
+        if not each.meta.on_epoch and each._forward_cache is not None
+    }
+
+
 def may_stop_early(trainer: Trainer) -> bool:
     return trainer.fit_loop._can_stop_early
 

@@ -163,6 +163,9 @@ class Session:
         """From a number, a list in the metrics' order, or a dict by their names."""
         metrics = (self.job.metric_names, *self.job.scoring.other_metrics)
         if isinstance(value, Mapping):
+            value = (
+                {metrics[0][0]: value["default"], **value} if "default" in value else value
+            )  # NNI's
             value = [logged.require(value, names, "in the report") for names in metrics]
         values = value if isinstance(value, (list, tuple)) else [value]
         if len(values) != len(metrics):

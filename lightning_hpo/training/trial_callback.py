@@ -42,6 +42,7 @@ class TrialCallback(MetricWatcher):
         self._saved_at = time.monotonic()
         self._held_back: list[Any] = []
         self._may_be_last_report = False
+        self._means = logged.EpochMeans(job.scoring.training_names)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"training_curve": list(self.training_curve)}
@@ -95,12 +96,16 @@ class TrialCallback(MetricWatcher):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_epoch_end(trainer, pl_module)
+        values = self._means.end_epoch(trainer)
         if (missing := len(self.curve) - len(self.training_curve)) > 0:
-            self.training_curve += [self._training_value(trainer)] * missing
+            self.training_curve += [self._training_value(values)] * missing
         self._let_checkpoints_save_at_the_end(trainer)
 
-    def _training_value(self, trainer: Trainer) -> float | None:
-        scoring, values = self._job.scoring, logged.numbers(trainer)
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._means.add_batch(trainer)
+
+    def _training_value(self, values: dict[str, float]) -> float | None:
+        scoring = self._job.scoring
         names = [
             name
             for name in scoring.training_names

@@ -10,6 +10,7 @@ from pytorch_lightning import LightningModule, Trainer
 
 from lightning_hpo.checks import suggest
 from lightning_hpo.errors import ConfigError
+from lightning_hpo.metrics import split_and_rest
 from lightning_hpo.training import private
 from lightning_hpo.training.namespaces import in_each, overrides_hook
 from lightning_hpo.training.schedule import Progress, measure
@@ -141,6 +142,8 @@ class MetricWatcher(LateCallback):
         problem = f"The metric {self.monitor!r} is never logged. "
         if not logged:
             return ConfigError(problem + "The model logs nothing; call `self.log(name, value)`.")
+        if split_and_rest(self.monitor)[0] == "test":
+            problem += "To score a sweep by its test, set `split: test`. "
         hint = suggest(self.monitor, logged)
         listed = f"The model logs: {', '.join(logged)}."
         return ConfigError(problem + (f"{listed} {hint}" if hint.endswith("?") else listed))
