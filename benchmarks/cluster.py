@@ -4,12 +4,15 @@
 
 Both run the same function over the same grid, on two nodes of one CPU each. Tune reuses its actors.
 It runs twice: saving a checkpoint with each report, which recovery and the best weights need and
-lightning_hpo also gives, and saving none. Tune's storage is a folder that the nodes share.
+lightning_hpo also gives, and saving none. Tune's storage is a folder that the nodes share. Tune's
+default, a new actor for each trial, follows. Twice the plain loop's rate is the most that any tuner
+could reach.
 """
 
 import argparse
 import json
 import logging
+import math
 import shutil
 import sys
 import time
@@ -18,7 +21,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 EPOCHS = 2
-PEERS = ("lightning_hpo", "tune", "tune without checkpoints")
+# Each with its share of the trials, since the last two need few.
+PEERS = {
+    "lightning_hpo": 1,
+    "tune": 1,
+    "tune without checkpoints": 1,
+    "tune without reused actors": 0.05,
+    "a plain loop on one core": 0.25,
+}
 
 
 def train(parameters, callbacks=()):
@@ -45,7 +55,7 @@ def run_ours(address, rates):
     return [began + each["time"] for each in events if each["event"] == "end"], results.best_score
 
 
-def run_tune(address, rates, storage, saves):
+def run_tune(address, rates, storage, saves, reuses):
     import ray
     from ray import tune
 
@@ -72,7 +82,7 @@ def run_tune(address, rates, storage, saves):
     results = tune.Tuner(
         trainable,
         param_space={"lr": tune.grid_search(rates)},
-        tune_config=tune.TuneConfig(reuse_actors=True),
+        tune_config=tune.TuneConfig(reuse_actors=reuses),
         run_config=tune.RunConfig(storage_path=storage, verbose=0),
     ).fit()
     assert not results.errors, results.errors[0]
@@ -85,8 +95,11 @@ def run_peer(peer, address, storage, trials):
     rates = [1e-3 * 300 ** (index / int(trials)) for index in range(int(trials))]
     if peer == "lightning_hpo":
         ends, best = run_ours(address, rates)
+    elif peer.startswith("tune"):
+        saves, reuses = "checkpoints" not in peer, "actors" not in peer
+        ends, best = run_tune(address, rates, storage, saves, reuses)
     else:
-        ends, best = run_tune(address, rates, storage, saves=peer == "tune")
+        ends, best = [train({"lr": rate}) or time.time() for rate in rates], math.nan
     ends = sorted(ends)[len(ends) // 10 :]  # by when both workers are warm
     figures = {
         "whole": 60 * len(rates) / (time.time() - began),
@@ -113,8 +126,9 @@ def main():
             cluster.add_node(name)
         cluster.wait_for("north", "south")
         ours = None
-        for peer in PEERS:
-            arguments = ["--peer", peer, ADDRESS, cluster.root / "storage", trials]
+        for peer, share in PEERS.items():
+            count = max(round(share * trials), 4)
+            arguments = ["--peer", peer, ADDRESS, cluster.root / "storage", count]
             driver = cluster.start([sys.executable, "peer.py", *arguments], cwd=cluster.project)
             output, _ = driver.communicate()
             assert driver.returncode == 0, output
