@@ -67,17 +67,20 @@ def default_goals(
     if (len(stated) or 1) != len(metrics):
         problem = f"give one for each metric, in a list. The metrics are {', '.join(metrics)}."
         raise ConfigError(problem, ("goal",))
-    fix = f"Add `goal: {'maximize' if default == 'minimize' else 'minimize'}`."
-    return tuple(stated) or (default_goal(default, metrics[0], fix),)
+    default = "minimize" if implied_goal(metrics[0]) == "minimize" else default
+    return tuple(stated) or (default_goal(default, metrics[0], "Add `goal: maximize`."),)
+
+
+def implied_goal(metric: str) -> str | None:
+    """By the metric's name. "dice_loss" and "loss/map" are losses."""
+    words = set(re.findall(r"[a-z]+\d?", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", metric).lower()))
+    words |= {word.rstrip("0123456789") for word in words}
+    return next((goal for goal, known in _WORDS.items() if words & set(known.split())), None)
 
 
 def default_goal(default: str, metric: str, fix: str) -> str:
     """`default`, unless the metric's name says otherwise."""
-    words = set(re.findall(r"[a-z]+\d?", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", metric).lower()))
-    words |= {word.rstrip("0123456789") for word in words}
-    implied = {goal for goal, known in _WORDS.items() if words & set(known.split())}
-    # "dice_loss" and "loss/map" are losses.
-    if implied and default != ("minimize" if "minimize" in implied else "maximize"):
+    if implied_goal(metric) not in (None, default):
         raise ConfigError(
             f"No direction is given, and the default would {default} {metric!r}. {fix}"
         )

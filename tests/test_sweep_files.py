@@ -138,7 +138,7 @@ def test_grid_search_values_each_run_num_samples_times():
     ("keys", "message"),
     [
         ("tuner: {name: Evolution}", "line 5: hyperopt.tuner: there is no Evolution.*cmaes"),
-        ("tuner: {name: GP}", "default would maximize 'loss'"),
+        ("tuner: {name: TPE}\n  metric: val_acc", "default would minimize 'val_acc'"),
         ("sampler: tpee", "Did you mean 'tpe'"),
         ("sampler: nowhere.Sampler", "importing nowhere.Sampler raised"),
         ("sampler: models.Data", "not a class with the method `sample`"),
@@ -223,7 +223,7 @@ def test_yes_no_and_quoted_numbers_reach_the_model_as_what_it_takes():
     ("text", "message"),
     [
         ("a: " + "x" * 2**20, "larger than the limit"),
-        ("a: " + "[" * 100_000, "nest(ed more than|ing depth)"),
+        ("a: " + "[" * 100_000, "nested more than"),
         ("a: [" + "1," * 400_000 + "]", "over 100,000 keys and values"),
         ("a: &a [*a]", "nested more than"),
         (

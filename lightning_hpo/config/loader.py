@@ -76,7 +76,10 @@ def load(path: Path) -> Document:
             context = f" ({error.context} that begins on line {error.context_mark.line + 1})"
         if "cannot start any token" in str(error.problem):
             context = ". Indent with spaces, not tabs, and quote text that begins with @, % or `"
-        raise ConfigError(f"{path}{place}: {error.problem}{context}.") from None
+        problem = (
+            _TOO_DEEP if "nesting depth" in str(error.problem) else f"{error.problem}{context}"
+        )
+        raise ConfigError(f"{path}{place}: {problem}.") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(
             f"{path}: {error.reason} at byte {error.position}. Save it as UTF-8."
