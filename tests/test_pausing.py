@@ -18,7 +18,7 @@ from lightning_hpo.trial import Decision
 pytestmark = pytest.mark.private_names
 
 
-def train(config, name, pause_at=(), metric="val_loss"):
+def train(config, name, pause_at=(), metric="val_loss", moves=False):
     """The curve, the last weights, and the steps at which it paused."""
     files = TrialFiles(Path(name).absolute())
     files.directory.mkdir()
@@ -41,6 +41,8 @@ def train(config, name, pause_at=(), metric="val_loss"):
             last = torch.load(files.checkpoint("best", len(curve)), weights_only=False)
             return curve, last["state_dict"], pauses
         pauses.append(len(curve))
+        if moves:
+            files = TrialFiles(files.directory.rename(Path(f"{name}-{len(curve)}").absolute()))
 
 
 def callback(name, **arguments):
@@ -122,3 +124,14 @@ def test_the_users_checkpoints_and_logs_are_unbroken():
     assert files("paused") == files("unbroken")
     assert sum(path.suffix == ".ckpt" for path in files("paused")) == 2
     assert table("paused") == table("unbroken") != []
+
+
+def test_a_model_checkpoint_keeps_its_best_when_the_trials_folder_moves():
+    keeping = callback("ModelCheckpoint", monitor="val_loss", mode="max")
+    config = config_for(trainer={"callbacks": [keeping]})
+    assert_pausing_changes_nothing(config, moves=True)
+    kept = [
+        [path.name for path in Path(name).glob("checkpoints/*")]
+        for name in ("unbroken", "paused-3")
+    ]
+    assert kept[0] == kept[1] != []

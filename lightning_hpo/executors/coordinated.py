@@ -48,7 +48,7 @@ class CoordinatedExecutor(HyperoptExecutor):
 
     kind: str  # its name in a sweep file
     num_workers: int | None = None
-    gpus_per_trial: int | None = None
+    gpus_per_trial: float | None = None
     trial_timeout: float | None = None
 
     def __init__(

@@ -18,7 +18,7 @@ from lightning_hpo.executors.retention import Retention
 from lightning_hpo.executors.settings import plain
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.study import Study
-from lightning_hpo.text import last_line
+from lightning_hpo.text import last_line, without_numbers
 from lightning_hpo.training.messages import Began, Ended, Outcome, Report, Train, Verdict
 from lightning_hpo.trial import Decision, State, Trial
 
@@ -291,7 +291,7 @@ class Coordinator:
             raise SweepError(str(ended.error))
         first = trials[:FAILURES_TO_GIVE_UP]
         if len(first) == FAILURES_TO_GIVE_UP and all(t.state is State.FAILED for t in first):
-            causes = {re.sub(r"[-+.\de]*\d", "0", last_line(str(t.error))) for t in first}
+            causes = {without_numbers(last_line(str(t.error))) for t in first}
             others_work = any(t.values and t.state is not State.FAILED for t in trials)
             if len(causes) == 1 and not others_work:
                 raise SweepError(

@@ -112,6 +112,7 @@ class DeviceRequest:
 class Host:
     cores: int
     free_ram_mb: float
+    most_threads: float = math.inf  # for each process
 
     @classmethod
     def here(cls) -> Host:
@@ -121,4 +122,6 @@ class Host:
         with suppress(OSError, ValueError):  # "max" where there is no quota
             quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
             cores = min(cores or 1, math.ceil(int(quota) / int(period)))
-        return cls(cores or 1, psutil.virtual_memory().available / 2**20)
+        threads = os.environ.get("OMP_NUM_THREADS", "")
+        most_threads = (threads.isdecimal() and int(threads)) or math.inf
+        return cls(cores or 1, psutil.virtual_memory().available / 2**20, most_threads)

@@ -118,7 +118,8 @@ class Packer:
     @property
     def threads(self) -> int:
         workers = sum(self.counts().values()) + self._shed
-        return max(self._host.cores // (max(workers, 1) * self._ranks), 1)
+        share = self._host.cores // (max(workers, 1) * self._ranks)
+        return max(int(min(share, self._host.most_threads)), 1)
 
     def counts(self) -> dict[Device, int]:
         """How many trials each device should run."""

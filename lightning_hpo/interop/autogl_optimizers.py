@@ -14,6 +14,7 @@ import numpy as np
 
 from lightning_hpo.checks import accepted_options, integer
 from lightning_hpo.errors import ConfigError, SweepError
+from lightning_hpo.executors.coordinator import FAILURES_TO_GIVE_UP
 from lightning_hpo.interop.autogl import (
     BaseHPOptimizer,
     TimeTooLimitedError,
@@ -26,7 +27,6 @@ from lightning_hpo.space import Float, Parameters
 from lightning_hpo.study import Study
 from lightning_hpo.trial import Trial
 
-_FAILURES_TO_GIVE_UP = 4
 _FEWEST_ROWS = 20  # a shorter list is more likely a few graphs or splits than a set of examples
 Train = Callable[[Any, float], Any]  # trains a copy on a fraction, and returns the data it used
 
@@ -58,7 +58,7 @@ class SamplerOptimizer(BaseHPOptimizer):
                 study.finish(trial.id, error=repr(failure := error))
                 has_never_worked = not any(each.values for each in study.trials)
                 if has_never_worked and (
-                    isinstance(error, ConfigError) or trial.id + 1 == _FAILURES_TO_GIVE_UP
+                    isinstance(error, ConfigError) or trial.id + 1 == FAILURES_TO_GIVE_UP
                 ):
                     raise
                 warnings.warn(f"Trial {trial.id} failed: {error!r}", stacklevel=2)

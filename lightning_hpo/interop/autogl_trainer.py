@@ -57,8 +57,14 @@ class LightningTrainer:
 
     def train_on_fraction(self, dataset: Any, fraction: float) -> None:
         data = (None, *dataset) if isinstance(dataset, (tuple, list)) else (dataset,)
-        scoring: Any = {"metric": self.metric, "goal": self.goal}
-        experiment = train(self.config, *data, fraction=fraction, **scoring, **self.options)
+        experiment = train(
+            self.config,
+            *data,
+            fraction=fraction,
+            metric=self.metric,
+            goal=self.goal,
+            **self.options,
+        )
         self.model, best = experiment.model, experiment.at_best
         self._logged = best.get("training", {}) | best.get("validation", {})
 

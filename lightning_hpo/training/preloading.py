@@ -17,7 +17,7 @@ from pathlib import Path
 
 from lightning_hpo.arguments import PythonTarget
 
-_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
 class _CodeBegins(Exception):
@@ -43,7 +43,7 @@ def _preload_module(name: str, home: Path, seen: set[Path]) -> bool:
     if spec is None:
         raise ModuleNotFoundError(name)
     place = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
-    if not place.is_absolute() or any(map(place.is_relative_to, _LIBRARIES)):
+    if not place.is_absolute() or any(map(place.is_relative_to, LIBRARIES)):
         return False
     stem = place.joinpath(*parts)
     for path in (place / "__init__.py", stem.with_suffix(".py"), stem / "__init__.py"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import pathlib
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ def save_for_resuming(trainer: Trainer, path: Path) -> None:
     whole = private.dump_checkpoint(trainer)
     checkpoint = {k: v for k, v in whole.items() if not k.endswith(_HYPER_PARAMETERS)}
     checkpoint[_OURS] = {
+        "folder": str(path.parent.resolve()),
         "ranks": snapshot.capture(trainer),
         "logs": outputs.flush_logs(trainer),
         # These share their storage with the checkpoint's own, unless a hook has swapped those.
@@ -65,9 +67,19 @@ def load(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
-def resume_from(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
+def _moved(state: Any, before: str, now: str) -> Any:
+    """A ModelCheckpoint would forget its best files, once the trial's folder has another path."""
+    if type(state) is dict:
+        return {_moved(k, before, now): _moved(v, before, now) for k, v in state.items()}
+    is_within = isinstance(state, str) and f"{state}{os.sep}".startswith(before + os.sep)
+    return now + state.removeprefix(before) if is_within else state
+
+
+def resume_from(trainer: Trainer, checkpoint: dict[str, Any], folder: Path) -> None:
     """Make the next `fit(ckpt_path=...)` go on exactly from this loaded checkpoint."""
     ours = checkpoint.pop(_OURS)
+    if (before := ours.get("folder")) not in (None, now := str(folder.resolve())):
+        checkpoint["callbacks"] = _moved(checkpoint["callbacks"], before, now)
 
     def load_once(*_: Any, **__: Any) -> dict[str, Any]:
         del trainer.strategy.load_checkpoint

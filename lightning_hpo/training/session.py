@@ -88,7 +88,7 @@ class Session:
             except Exception as error:
                 self.ended = Ended(Outcome.UNREADABLE_CHECKPOINT, str(error))
                 return
-            saving.resume_from(trainer, checkpoint)
+            saving.resume_from(trainer, checkpoint, path.parent)
             del checkpoint
         callback = TrialCallback(self.job, self.task, self.reporter)
         trainer.callbacks.insert(0, callback)  # type: ignore[attr-defined]

@@ -6,9 +6,7 @@ import dataclasses
 import os
 import re
 import secrets
-import site
 import sys
-import sysconfig
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,10 +16,10 @@ from pathlib import Path
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.executors.cluster.folders import entries_of, has_python
 from lightning_hpo.training.messages import Job
+from lightning_hpo.training.preloading import LIBRARIES
 
 LIMIT_MB = 50
 _SETTINGS_LIMIT = 2**20  # a larger file is data
-_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _PROGRAMS = (".py", ".sh")
 _SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 _NOT_CODE = re.compile(
@@ -49,10 +47,10 @@ class Code:
     @classmethod
     def collect(cls, job: Job) -> Code:
         paths = map(_absolute, job.import_paths)
-        own = [p for p in paths if p.is_dir() and not any(map(p.is_relative_to, _LIBRARIES))]
+        own = [p for p in paths if p.is_dir() and not any(map(p.is_relative_to, LIBRARIES))]
         words = job.config.get("command", [])
         named = [path for path in map(_file_named, words) if path is not None]
-        named = [p for p in named if not any(map(p.is_relative_to, (sys.prefix, *_LIBRARIES)))]
+        named = [p for p in named if not any(map(p.is_relative_to, (sys.prefix, *LIBRARIES)))]
         programs = [p for p in named if p.suffix in _PROGRAMS or _is_script(p)]
         found = {*programs, *filter(_holds_settings, named)}
         for root in {Path.cwd(), *own, *(program.parent for program in programs)}:

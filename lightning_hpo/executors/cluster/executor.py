@@ -61,7 +61,7 @@ class RayExecutor(CoordinatedExecutor):
         if cpus_per_trial is not None:
             self.cpus_per_trial = resource_amount(cpus_per_trial, "cpus_per_trial", _LEAST_SHARE)
         if gpus_per_trial is not None:
-            self.gpus_per_trial = resource_amount(gpus_per_trial, "gpus_per_trial")  # type: ignore[assignment]
+            self.gpus_per_trial = resource_amount(gpus_per_trial, "gpus_per_trial")
         if trial_timeout is not None:
             self.trial_timeout = duration(trial_timeout, "trial_timeout")
 
