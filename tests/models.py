@@ -16,7 +16,7 @@ import pytorch_lightning as pl
 import torch
 from torch import nn
 from torch.optim import lr_scheduler
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from torchmetrics import MeanMetric
 
 
@@ -323,3 +323,12 @@ class Stepwise(Regressor):
 
     def validation_step(self, batch):
         self.log("val_loss", 1.0 if self.global_step == 2 else 5.0)
+
+
+class Streaming(Tested):
+    def train_dataloader(self):
+        class Stream(IterableDataset):
+            def __iter__(self):
+                return iter(rows(320))
+
+        return DataLoader(Stream(), batch_size=8)

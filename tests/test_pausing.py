@@ -13,6 +13,7 @@ from lightning_hpo.overrides import merged
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.training.messages import Job, Outcome, Report, Seat, Train, Verdict
 from lightning_hpo.training.runner import Runner
+from lightning_hpo.training.saving import _moved
 from lightning_hpo.trial import Decision
 
 pytestmark = pytest.mark.private_names
@@ -135,3 +136,9 @@ def test_a_model_checkpoint_keeps_its_best_when_the_trials_folder_moves():
         for name in ("unbroken", "paused-3")
     ]
     assert kept[0] == kept[1] != []
+
+
+def test_a_model_checkpoint_keeps_its_best_when_its_own_folder_moves():
+    state = {"dirpath": "/a/ck", "best_k_models": {"/a/ck/1.ckpt": 0.5}, "monitor": "/a/ckx"}
+    moved = {"dirpath": "/b", "best_k_models": {"/b/1.ckpt": 0.5}, "monitor": "/a/ckx"}
+    assert _moved(state, "/a/ck", "/b") == moved

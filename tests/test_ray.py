@@ -29,6 +29,7 @@ from sweeps import (
 from benchmarks.cluster_nodes import ADDRESS, Cluster, why_not
 from lightning_hpo import SerialExecutor
 
+LOGS = "../lightning_logs/.a/b/c/d"
 pytestmark = pytest.mark.timeout(600)
 
 TESTS = Path(__file__).parent
@@ -96,7 +97,7 @@ def scratch_folders(cluster):
 
 def test_a_lost_nodes_trial_goes_on_elsewhere_and_a_new_node_is_used(cluster):
     gate = cluster.root / "gate-for-config"
-    logger = {"class_path": "pytorch_lightning.loggers.CSVLogger", "init_args": {"save_dir": "tb"}}
+    logger = {"class_path": "pytorch_lightning.loggers.CSVLogger", "init_args": {"save_dir": LOGS}}
     callbacks = [{"class_path": "ray_trials.Gate", "init_args": {"path": str(gate)}}]
     config = config_for(epochs=4, trainer={"logger": logger, "callbacks": callbacks})
     write_sweep(config, parameters=RATES, sampler="grid", executor=ON_THE_CLUSTER)
@@ -118,7 +119,7 @@ def test_a_lost_nodes_trial_goes_on_elsewhere_and_a_new_node_is_used(cluster):
     assert "state_dict" in torch.load(FOLDER / "best.ckpt")
     output = (FOLDER / f"trials/{moved}/output.log").read_text()
     assert output.index("epoch 0 on south") < output.index("epoch 3 on west")
-    (metrics,) = Path("tb").glob(f"*/{moved}/**/metrics.csv")
+    (metrics,) = Path(LOGS).glob(f"*/{moved}/**/metrics.csv")
     rows = csv.DictReader(metrics.read_text().splitlines())
     assert [float(row["val_loss"]) for row in rows if row["val_loss"]] == results[moved]["curve"]
     wait_until(lambda: not scratch_folders(cluster))

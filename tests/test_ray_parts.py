@@ -81,6 +81,7 @@ def test_what_a_trial_asks_for(gpus, per_trial, trainer, expected, fitting):
 
 def test_code_and_settings_are_sent_and_nothing_else():
     sent = ["train.py", "run.sh", "base.yaml", "src/data/sets.py", "configs/data/mnist.yaml"]
+    sent.append("lib/data/text/load.py")
     write(*sent, "tokenizer.json")
     write(".env", ".git/hook.py", "env/pyvenv.cfg", "env/bin/x.py", "secrets.yaml", "api_key.json")
     write("data/rows.json", "src/data/rows.json", "rows.csv", "secrets/db.yaml", "w.ckpt")

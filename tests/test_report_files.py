@@ -16,6 +16,9 @@ from lightning_hpo import ConfigError, SweepError
 from lightning_hpo.reporting.files import REPORT, TABLE, write_reports
 from lightning_hpo.reporting.plots import hyperopt_hiplot, hyperopt_report, plot_curve
 from lightning_hpo.reporting.report import library, page
+from lightning_hpo.reporting.report.comparisons import comparisons
+from lightning_hpo.reporting.report.facts import Facts
+from lightning_hpo.reporting.report.sources import read_folder
 from lightning_hpo.storage.history import RunJournal, new_run_name
 from lightning_hpo.storage.results import STATISTICS, write_results
 from lightning_hpo.trial import State
@@ -193,3 +196,19 @@ def test_bad_input_for_one_curve():
         plot_curve([], "acc", "max", 10)
     with pytest.raises(ConfigError, match=r"suffix of run\.gif"):
         plot_curve([1], "acc", "max", 10, path="run.gif")
+
+
+def test_runs_by_hand_are_compared_only_as_far_as_each_was_allowed_to_go(tmp_path):
+    (tmp_path / "journal").mkdir()
+    for epochs in (2, 2, 10, 10):
+        journal = RunJournal(tmp_path, new_run_name(), "val_loss", "minimize", {"n": epochs})
+        for epoch in range(1, epochs + 1):
+            journal.report(1 / epoch, epochs, 1.0)
+        journal.end(State.COMPLETED, None, None)
+    views = {each.when: list(each.scores.values()) for each in comparisons(read_folder(tmp_path))}
+    assert views == {"after epoch 2": [0.5] * 4, "at the end": [0.1] * 2}
+
+
+def test_validation_curves_are_not_called_by_the_tests_name():
+    facts = Facts("sweep", {"metric": "test_loss", "split": "test"}, [])
+    assert (facts.metric, facts.curve_metric) == ("test loss", "validation loss")

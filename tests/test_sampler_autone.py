@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
 import pytest
-from sweeps import config_for
+from sweeps import categories, config_for, events
 
-from lightning_hpo import ConfigError, SerialExecutor, Study
+from lightning_hpo import ConfigError, SerialExecutor, Study, SweepError, hyperopt
 from lightning_hpo.samplers import AutoneSampler, BayesSampler
 
 CUBE = {name: {"type": "float", "low": 0, "high": 1} for name in "xyz"}
@@ -105,3 +107,23 @@ def test_fractions_leave_most_of_a_time_limit():
         study.report(trial.id, 1.0, horizon=1)
         study.finish(trial.id)
     assert [fraction == 1 for fraction in fractions] == [False] * 4 + [True] * 5
+
+
+def test_a_stream_is_shortened_by_its_steps_or_refused(capsys):
+    def sweep(**trainer):
+        sampler = {"type": "autone", "fractions": [0.25], "sub_evals": 1}
+        section = {"parameters": categories(lr=[0.1, 0.2]), "sampler": sampler, "num_samples": 1}
+        config = config_for("Streaming", 1, trainer) | {
+            "hyperopt": section | {"executor": "serial"}
+        }
+        hyperopt(config, gpus=-1)
+        return [
+            event["metrics"]["batches"]
+            for event in events("report", Path("results/hyperopt"))
+            if event["trial"] == 0 and "metrics" in event
+        ]
+
+    assert sweep(max_steps=16, val_check_interval=16, check_val_every_n_epoch=None) == [4]
+    assert "1 of 1 trials" in capsys.readouterr().out
+    with pytest.raises(SweepError, match="without a length"):
+        sweep()

@@ -144,3 +144,17 @@ def test_a_pending_point_lowers_the_variance_and_leaves_the_mean():
     )
     assert pending_mean == pytest.approx(mean)
     assert pending_variance < variance / 5
+
+
+@pytest.mark.parametrize("name", ["tpe", "cmaes", "pysot"])
+def test_a_sampler_hears_how_its_paused_trials_went_on(name):
+    space = {"x": {"type": "float", "low": 0, "high": 1}}
+    study = Study(space, sampler=name, assessor="halving", budget=6)
+    while trial := study.ask():
+        for step in range(trial.steps + 1, 21):
+            if study.report(trial.id, trial.parameters["x"] + 1 / step, 20) != "continue":
+                break
+        else:
+            study.finish(trial.id)
+    assert any(trial.starts > 1 for trial in study.trials)
+    assert sorted(study.sampler.history.losses[:, 0]) == sorted(t.score for t in study.trials)

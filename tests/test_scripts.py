@@ -221,6 +221,8 @@ main()
     ids=["argparse", "hydra"],
 )
 def test_values_reach_the_script_intact(script, top, capsys):
+    if script is HYDRA and sys.version_info >= (3, 14):
+        pytest.skip("Hydra 1.3 does not start on Python 3.14.")
     Path("train.py").write_text(ECHO + script)
     Path("base.yaml").write_text(yaml.safe_dump(dict.fromkeys(VALUES)))
     command = "python train.py" + " 'hydra.run.dir={trial_dir}/é (1)'" * bool(top)

@@ -215,7 +215,7 @@ class CoordinatedExecutor(HyperoptExecutor):
 
     def _describe(self, study: Study, parameters: Any, limits: Limits) -> dict[str, Any]:
         several = {"other_metrics": self.other_metrics, "other_goals": study.other_goals}
-        size = getattr(study.sampler, "num_samples", None)  # a grid has no such option
+        size = getattr(study.sampler, "samples_in_all", None)  # a grid has no such option
         count = {"num_samples": size} if isinstance(size, int) else {}
         return {
             "parameters": parameters,

@@ -130,7 +130,7 @@ def describe_limit(progress: Progress) -> str:
     if limit is not None and limit.name == "time_limit":
         parts.insert(0, f"time limit {clock(limit.total)}")
     elif limit is not None:
-        parts.insert(0, f"{len(progress.trials)} of {limit.total:g} trials")
+        parts.insert(0, f"{progress.samples} of {limit.total:g} trials")
     return ", ".join(parts)
 
 

@@ -97,6 +97,11 @@ class Progress:
     def baseline(self) -> int | None:
         return self._record.baseline
 
+    @property
+    def samples(self) -> int:
+        self._catch_up()
+        return len(self._shares)
+
     def state_of(self, trial: Trial) -> str:
         is_running = trial.id in self.places and self.state == RUNNING
         return RUNNING if is_running else self._name_of(trial.state)
@@ -157,7 +162,8 @@ class Progress:
             self._states[trial.id] = trial.state
             self._counts[trial.state] += 1
             done = min(trial.steps / trial.horizon, 1.0) if trial.horizon else 0.0
-            self._shares[trial.id] = 1.0 if trial.state.ended else done
+            if trial.fraction == 1:  # the others do not count as samples
+                self._shares[trial.id] = 1.0 if trial.state.ended else done
             if trial.can_win:
                 self._losses[trial.id] = trial.loss
             else:

@@ -30,8 +30,12 @@ class SeededSampler(HyperoptSampler):
         self.drawn = 0
         self._spare_seed = secrets.randbits(32)
 
+    @property
+    def samples_in_all(self) -> int | None:
+        return self.num_samples
+
     def finished(self) -> bool:
-        return self.num_samples is not None and self.drawn >= self.num_samples
+        return self.samples_in_all is not None and self.drawn >= self.samples_in_all
 
     def skip(self, count: int) -> None:
         self.drawn = count

@@ -70,6 +70,11 @@ class History:
         self.losses = np.vstack([self.losses, losses])
         self.active = np.vstack([self.active, active_in(self._space, parameters)])
 
+    def revise(self, parameters: Mapping[str, Any], losses: Sequence[float]) -> None:
+        """A paused trial has trained on, and has a newer result."""
+        if (key := self.key(parameters)) is not None:
+            self.losses[(self.points == np.frombuffer(key)).all(axis=1)] = losses
+
     def keep_only_results(self) -> None:
         self._pending.clear()
         self._seen = {point.tobytes() for point in self.points}

@@ -52,6 +52,10 @@ class LearningSampler(SeededSampler):
     def update(self, sampled_parameters: dict[str, Any], metric_score: Any) -> None:
         self.history.record(sampled_parameters, self._as_losses(metric_score))
 
+    def revise(self, sampled_parameters: dict[str, Any], metric_score: float) -> None:
+        """Replace the score of an earlier `update`."""
+        self.history.revise(sampled_parameters, self._as_losses(metric_score))
+
     def failed(self, sampled_parameters: dict[str, Any]) -> None:
         nothing = (math.nan,) * (1 + len(self.other_goals))
         self.update(sampled_parameters, nothing if self.other_goals else math.nan)

@@ -36,8 +36,9 @@ class RandomSampler(CountedSampler):
         self._grid = Lattice(axes, conditions)
         self.default_batch_size *= self._grid.size
 
-    def finished(self) -> bool:
-        return self.num_samples is not None and self.drawn >= self.num_samples * self._grid.size
+    @property
+    def samples_in_all(self) -> int | None:
+        return self.num_samples and self.num_samples * self._grid.size
 
     def _sample_at(self, index: int) -> dict[str, Any]:
         units = self._generator(index).random(len(self.space)).tolist()

@@ -36,6 +36,20 @@ class TrialFiles:
     def command(self) -> Path:
         return self.directory / "command.txt"
 
+    @property
+    def _folder_list(self) -> Path:
+        return self.directory / "folders.txt"
+
+    def other_folders(self) -> list[str]:
+        """Those of the user's choosing that the trial writes to, from the working directory."""
+        exists = self._folder_list.exists()
+        return self._folder_list.read_text("utf-8").splitlines() if exists else []
+
+    def add_other_folder(self, relative: str) -> None:
+        if relative not in self.other_folders():
+            with self._folder_list.open("a", encoding="utf-8") as file:
+                file.write(f"{relative}\n")
+
     def write_command(self, words: list[str], seed: int) -> None:
         """A bare `seed_everything()`, as in LightningCLI, takes its seed from PL_GLOBAL_SEED."""
         seeds = f"PYTHONHASHSEED={os.environ['PYTHONHASHSEED']} PL_GLOBAL_SEED={seed}"

@@ -38,10 +38,10 @@ def best_few(
 
 
 class Proposals:
-    """Drives any sampler through Ludwig's calls. It hears each trial's score once."""
+    """Drives any sampler through Ludwig's calls. Only ours hear a trial's score more than once."""
 
-    def __init__(self, sampler: HyperoptSampler) -> None:
-        self.sampler = sampler
+    def __init__(self, sampler: HyperoptSampler, pauses: bool = False) -> None:
+        self.sampler, self._pauses = sampler, pauses
         self._exhausted = False
         self._told: set[int] = set()
         self._placed: dict[int, dict[str, Any]] = {}
@@ -82,12 +82,14 @@ class Proposals:
 
     def tell(self, trial: Trial) -> None:
         """The trial has ended or paused; most that pause never go on, so this cannot wait."""
+        score = None if trial.state is State.FAILED else trial.score
         if trial.id in self._told:
+            if self._pauses and isinstance(self.sampler, LearningSampler):
+                self.sampler.revise(trial.parameters, math.nan if score is None else score)
             return
         self._told.add(trial.id)
         self.sampler.trials_told = self._told
         parameters = copy.deepcopy(trial.parameters)
-        score = None if trial.state is State.FAILED else trial.score
         if isinstance(self.sampler, SubsamplingSampler):
             self.sampler.update_with_fraction(
                 parameters, math.nan if score is None else score, trial.fraction

@@ -79,7 +79,7 @@ class Study:
         self._allocation = Allocation(self._roster.ladder, self._outlook) if halves else None
         self._judge = None if halves else self.assessor  # an assessor that can only stop
         self._scheduler = Scheduler(self._roster, self._allocation, self._first is not None)
-        self._proposals = Proposals(self.sampler)
+        self._proposals = Proposals(self.sampler, self.pauses)
         if type(self.sampler) is BayesSampler and has_one_ranking and not self.sampler.has_scores:
             self._proposals = GuidedProposals(self.sampler, self._outlook)
         self._planned = [] if self._first is None else [self._first]

@@ -40,7 +40,7 @@ class Host:
 
         def saving_apart(save: Callable[..., Any]) -> Callable[..., Any]:
             return lambda trainer, filepath, *rest, **options: save(
-                trainer, outputs.own_file(filepath, task), *rest, **options
+                trainer, outputs.claim_file(filepath, task), *rest, **options
             )
 
         def finding_moved(load: Callable[..., Any]) -> Callable[..., Any]:
@@ -75,7 +75,7 @@ class Host:
         if path in self._created or not (path.is_file() and path.stat().st_size):
             self._created.add(path)
             return target
-        own = Path(outputs.own_file(path, self.session.task))
+        own = Path(outputs.claim_file(path, self.session.task))
         own.parent.mkdir(parents=True, exist_ok=True)
         return own
 
@@ -83,7 +83,7 @@ class Host:
         """A Dataset may call `torch.load` for every example, so only checkpoints get a search."""
         if not isinstance(source, (str, os.PathLike)) or os.fspath(source).endswith(".ckpt"):
             return outputs.as_written(source, self.session.task)
-        own = Path(outputs.own_file(source, self.session.task))
+        own = Path(outputs.own_folder(Path(source).parent, self.session.task), Path(source).name)
         return own if own.is_file() else source
 
     def report(self, value: Any, horizon: int | None, weights: Any) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 
 from lightning_hpo.trial import Decision
 
+CODE_COPY_VARIABLE = "LIGHTNING_HPO_CODE_COPY"  # on a node, the folder that stands for `/` at home
+
 
 @dataclass(frozen=True)
 class Scoring:

@@ -16,7 +16,7 @@ from pytorch_lightning import Trainer
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.files import replacing
 from lightning_hpo.training import loggers, private
-from lightning_hpo.training.messages import Train
+from lightning_hpo.training.messages import CODE_COPY_VARIABLE, Train
 
 _EVENTS = "events.out.tfevents."
 
@@ -29,14 +29,24 @@ def own_folder(folder: Any, task: Train) -> str:
     return text if is_own(text, task) else f"{text}/{task.sweep_id}/{task.trial_id}"
 
 
+def claim_folder(folder: Any, task: Train) -> str:
+    """`own_folder`, noted so that its files can follow the trial to another machine."""
+    own = own_folder(folder, task)
+    path, project = Path(own), os.environ.get(CODE_COPY_VARIABLE, Path.cwd())
+    is_portable = "://" not in own and (not path.is_absolute() or path.is_relative_to(project))
+    if is_portable and not path.resolve().is_relative_to(task.directory.resolve()):
+        TrialFiles(task.directory).add_other_folder(os.path.relpath(own))
+    return own
+
+
+def claim_file(path: Any, task: Train) -> str:
+    folder, name = os.path.split(path)
+    return f"{claim_folder(folder, task)}/{name}"
+
+
 def is_own(path: Any, task: Train) -> bool:
     in_subfolder = f"/{task.sweep_id}/{task.trial_id}/" in f"{path}/".replace(os.sep, "/")
     return in_subfolder or Path(path).resolve().is_relative_to(task.directory.resolve())
-
-
-def own_file(path: Any, task: Train) -> str:
-    folder, name = os.path.split(path)
-    return f"{own_folder(folder, task)}/{name}"
 
 
 def as_written(path: Any, task: Train) -> Any:
@@ -51,7 +61,7 @@ def as_written(path: Any, task: Train) -> Any:
 
 
 def separate_folders(trainer: Trainer, task: Train) -> None:
-    moved = partial(own_folder, task=task)
+    moved = partial(claim_folder, task=task)
     private.move_folders(trainer, moved)
     for logger in loggers.join_runs(trainer, task):
         _take_up(trainer, logger)

@@ -11,6 +11,8 @@ from typing import Any
 
 from pytorch_lightning import Trainer
 
+from lightning_hpo.errors import ConfigError
+
 
 def batches_done(trainer: Trainer) -> int:
     return trainer.fit_loop.total_batch_idx + 1
@@ -86,11 +88,16 @@ def shorten_epochs(trainer: Trainer, fraction: float) -> None:
     def set_up_again() -> None:
         del loop.setup_data
         if (whole := loop.max_batches) < math.inf:
-            trainer.limit_train_batches = part = max(round(whole * fraction), 1)
-            if isinstance(trainer.val_check_interval, int):
-                trainer.val_check_interval = max(trainer.val_check_interval * part // int(whole), 1)
-            loop._combined_loader = None
-            loop.setup_data()
+            trainer.limit_train_batches = max(round(whole * fraction), 1)
+        elif trainer.max_steps <= 0:
+            raise ConfigError(
+                "An epoch without a length cannot be shortened. For autone, set max_steps, or "
+                "name the `fraction_parameter` that your code takes."
+            )
+        if isinstance(interval := trainer.val_check_interval, int):
+            trainer.val_check_interval = max(math.floor(interval * fraction), 1)
+        loop._combined_loader = None
+        loop.setup_data()
 
     if trainer.max_steps > 0:
         loop.epoch_loop.max_steps = math.ceil(trainer.max_steps * fraction)

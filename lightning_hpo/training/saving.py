@@ -68,7 +68,7 @@ def load(path: Path) -> dict[str, Any]:
 
 
 def _moved(state: Any, before: str, now: str) -> Any:
-    """A ModelCheckpoint would forget its best files, once the trial's folder has another path."""
+    """A ModelCheckpoint would forget its best files, once their folder has another path."""
     if type(state) is dict:
         return {_moved(k, before, now): _moved(v, before, now) for k, v in state.items()}
     is_within = isinstance(state, str) and f"{state}{os.sep}".startswith(before + os.sep)
@@ -78,8 +78,12 @@ def _moved(state: Any, before: str, now: str) -> Any:
 def resume_from(trainer: Trainer, checkpoint: dict[str, Any], folder: Path) -> None:
     """Make the next `fit(ckpt_path=...)` go on exactly from this loaded checkpoint."""
     ours = checkpoint.pop(_OURS)
-    if (before := ours.get("folder")) not in (None, now := str(folder.resolve())):
-        checkpoint["callbacks"] = _moved(checkpoint["callbacks"], before, now)
+    states = checkpoint["callbacks"]
+    for each in trainer.checkpoint_callbacks:
+        if (state := states.get(each.state_key)) and state.get("dirpath") and "folder" in ours:
+            own = getattr(each, "dirpath", None)
+            before, now = (state["dirpath"], own) if own else (ours["folder"], folder.resolve())
+            states[each.state_key] = _moved(state, str(before), str(now))
 
     def load_once(*_: Any, **__: Any) -> dict[str, Any]:
         del trainer.strategy.load_checkpoint

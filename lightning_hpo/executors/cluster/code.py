@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lightning_hpo.errors import ConfigError
-from lightning_hpo.executors.cluster.folders import entries_of, has_python
+from lightning_hpo.executors.cluster.folders import entries_of, holds_python
 from lightning_hpo.training.messages import Job
 from lightning_hpo.training.preloading import LIBRARIES
 
@@ -135,7 +135,7 @@ def _code_in(folder: Path, above: frozenset[Path], role: str = "code") -> Iterat
     """A folder called `data` may be a package, or a group of Hydra's under `configs`."""
     entries = entries_of(folder)
     may_be_data = role == "data" or (above and folder.is_symlink() and role != "configs")
-    if (may_be_data and not has_python(entries)) or (real := folder.resolve()) in above:
+    if (may_be_data and not holds_python(folder)) or (real := folder.resolve()) in above:
         return
     for entry in entries:
         path = Path(entry)

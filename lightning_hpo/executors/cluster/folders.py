@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from lightning_hpo.storage.folder import is_sweep
@@ -12,6 +11,7 @@ from lightning_hpo.storage.folder import is_sweep
 _NOT_THE_USERS = ("__pycache__", "site-packages", "node_modules", "lightning_logs")
 _MARKS_OF_AN_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
 _MOST_ENTRIES = 500  # a folder that has more, and no Python among them, is a data set
+_DEPTH_OF_A_PACKAGE, _MOST_SUBPACKAGES = 2, 20
 
 
 def entries_of(folder: Path) -> list[os.DirEntry[str]]:
@@ -35,8 +35,8 @@ def has_python(entries: list[os.DirEntry[str]]) -> bool:
     return any(entry.name.endswith(".py") for entry in entries)
 
 
-def subfolders(folder: Path, depth: int) -> Iterator[Path]:
-    for entry in entries_of(folder) if depth else ():
-        if entry.is_dir(follow_symlinks=False):
-            yield Path(entry)
-            yield from subfolders(Path(entry), depth - 1)
+def holds_python(folder: Path, depth: int = _DEPTH_OF_A_PACKAGE) -> bool:
+    """A package needs no `__init__.py`, so its modules may all lie further down."""
+    entries = entries_of(folder)
+    inner = (Path(entry) for entry in entries[:_MOST_SUBPACKAGES] if entry.is_dir())
+    return has_python(entries) or (depth > 0 and any(holds_python(p, depth - 1) for p in inner))

@@ -28,6 +28,7 @@ from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.text import counted
 from lightning_hpo.training.messages import (
+    CODE_COPY_VARIABLE,
     Ended,
     Gpu,
     Job,
@@ -76,6 +77,8 @@ class Outpost:
         self._copy = None if root == Path("/") else moved(code.working_directory, root)
         os.chdir(self._copy or code.working_directory)
         os.environ["PYTHONHASHSEED"] = hash_seed
+        if self._copy is not None:
+            os.environ[CODE_COPY_VARIABLE] = str(root)
         self._job = code.adapt(job, root)
         sys.path[:0] = self._job.import_paths  # which the worker and its scripts inherit
         scratch = self._lease(code.name) if demand.ranks > 1 else None
@@ -90,7 +93,6 @@ class Outpost:
 
     def prepare(self, task: Train) -> None:
         """Make room for a trial. Its files come next, if it has any."""
-        # The same path on every node, since ModelCheckpoint starts afresh in any other.
         folder = self._lease(task.sweep_id)
         directory = trial_files(folder, task.trial_id).directory
         self._task = dataclasses.replace(task, sweep_directory=folder, directory=directory)

@@ -16,14 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from lightning_hpo.executors.cluster.folders import subfolders
+from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.files import PARTIAL_SUFFIX
 from lightning_hpo.training.messages import Train
 
 BATCH_BYTES = 8 * 2**20
 _GROWS_AT_ITS_END = re.compile(r"\.(log|csv|jsonl|txt)$|tfevents")
 _TAIL_BYTES = 4096
-_DEPTH_OF_USERS_FOLDERS = 4
 
 Name = tuple[str, str]  # the name of a root folder, and a path within it
 
@@ -33,7 +32,7 @@ class Roots:
     """Where one machine has a trial's files."""
 
     directory: Path
-    # A `dirpath` or `save_dir` that the user set gets a subfolder, somewhere below this one.
+    # A `dirpath` or `save_dir` that the user set gets a subfolder, which is named from this one.
     working_directory: Path | None = None
     subfolder: str = ""
     only: str | None = None  # the one file of `directory` that counts
@@ -45,9 +44,15 @@ class Roots:
     def folders(self) -> list[Path]:
         if self.working_directory is None:
             return [self.directory]
-        parents = subfolders(self.working_directory, _DEPTH_OF_USERS_FOLDERS)
-        own = (parent / self.subfolder for parent in parents)
-        return [self.directory, *filter(os.path.isdir, own)]
+        base = self.working_directory.resolve()
+        listed = (
+            base / each
+            for each in TrialFiles(self.directory).other_folders()
+            if f"/{self.subfolder}/" in f"{each}/"
+        )
+        # What lies behind a link is this machine's own, and may be the other's too.
+        own = (each for each in listed if os.path.realpath(each) == os.path.normpath(each))
+        return [self.directory, *(self.working_directory / each.relative_to(base) for each in own)]
 
     def files(self) -> dict[Name, Path]:
         if self.only is not None:
@@ -63,7 +68,11 @@ class Roots:
 
     def path(self, name: Name) -> Path:
         kind, relative = name
-        if Path(relative).is_absolute() or ".." in Path(relative).parts:
+        _, is_own, below = relative.rpartition(f"/{self.subfolder}/")
+        if (
+            Path(relative).is_absolute()
+            or ".." in Path(below if is_own and kind != "trial" else relative).parts
+        ):
             raise ValueError(f"{relative} is not within a trial's folders.")
         return self._root(kind) / relative
 

@@ -150,7 +150,7 @@ def _still_improving(facts: Facts) -> Iterator[Advice]:
         yield Advice(
             "improving",
             f"The best trial was still improving at {length}, its last",
-            f"{facts.metric} gained {gain:.2g} over the last "
+            f"{facts.curve_metric} gained {gain:.2g} over the last "
             f"{epoch_at(best, len(tail) - 1):.4g} {facts.unit}s. Train it for longer.",
         )
 
@@ -185,9 +185,9 @@ def _within_noise(facts: Facts) -> Iterator[Advice]:
         yield Advice(
             "noise",
             f"The gain over {name} is within the noise",
-            f"It is {gain:.2g}, and {facts.metric} wobbles by {max(noise(best), noise(rival)):.2g} "
-            f"between reports. Train trials {best.id} and {rival.id} with a few seeds before you "
-            "trust it.",
+            f"It is {gain:.2g}, and {facts.curve_metric} wobbles by "
+            f"{max(noise(best), noise(rival)):.2g} between reports. Train trials {best.id} and "
+            f"{rival.id} with a few seeds before you trust it.",
         )
 
 

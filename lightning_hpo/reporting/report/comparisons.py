@@ -41,26 +41,35 @@ def comparisons(facts: Facts) -> list[Comparison]:
     """From an early one with nearly all trials, to that of the trials that trained to their end."""
     trials = [t for t in facts.trials if t.state is not State.FAILED and t.fraction == 1]
     trials = [trial for trial in trials if trial.best_step or trial.score is not None]
-    reaches = sorted(map(_reach, trials))
+    reach_of = _reaches(facts, trials)
+    reaches = sorted(reach_of.values())
     epochs = []
     while reaches and math.isfinite(epoch := reaches[int(_LEFT_OUT * len(reaches))]):
         epochs.append(epoch)
         reaches = [reach for reach in reaches if reach >= _LEAST_RATIO * epoch and reach > epoch]
-    found = [_compare(facts, trials, epoch) for epoch in (*epochs, math.inf)]
+    found = [_compare(facts, reach_of, epoch) for epoch in (*epochs, math.inf)]
     return [comparison for comparison in found if comparison.scores]
 
 
-def _reach(trial: Trial) -> float:
-    """A trial that ended by itself has the score that it would have at any later epoch."""
-    return math.inf if trial.state is State.COMPLETED else epoch_at(trial, trial.steps)
+def _reaches(facts: Facts, trials: list[Trial]) -> dict[int, float]:
+    """A trial that ended by itself has the score that it would have at any later epoch.
+
+    Runs launched by hand are the exception, where one was simply given fewer epochs than another.
+    """
+    lengths = {t.id: epoch_at(t, t.horizon) for t in trials if t.horizon}
+    longest = 0 if "parameters" in facts.settings else max(lengths.values(), default=0)
+    return {
+        t.id: math.inf
+        if t.state is State.COMPLETED and lengths.get(t.id, longest) >= longest
+        else epoch_at(t, t.steps)
+        for t in trials
+    }
 
 
-def _compare(facts: Facts, trials: list[Trial], epoch: float) -> Comparison:
+def _compare(facts: Facts, reach_of: dict[int, float], epoch: float) -> Comparison:
     sign = loss_sign(facts.goal)
     losses = []
-    for trial in trials:
-        if _reach(trial) < epoch:
-            continue
+    for trial in (facts.trials[id] for id, reach in reach_of.items() if reach >= epoch):
         if math.isinf(epoch):
             values = [math.nan if trial.score is None else trial.score]
         else:  # epochs are rounded, hence the margin

@@ -125,7 +125,7 @@ def _chart(facts: Facts, curves: list[Spec], paths: list[Spec], axis: Range, las
     x_axis = {"grid": False, "tickMinStep": float(last >= 2), "tickCount": 8, "format": ".6~g"}
     place = {
         "x": number("x", title=facts.unit, scale=x_scale, axis=x_axis),
-        "y": scored("y", facts.metric, axis),
+        "y": scored("y", facts.curve_metric, axis),
         "color": by_kind(curves, legend=not is_alone),
     }
     line = place | {"detail": {"field": "trial"}}

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from lightning_hpo.errors import ConfigError
+from lightning_hpo.metrics import split_and_rest
 from lightning_hpo.reporting.report.axes import Axis, parameter_axis
 from lightning_hpo.space import Space, read_space
 from lightning_hpo.storage.results import ranked
@@ -60,7 +61,15 @@ class Facts:
 
     @property
     def metric(self) -> str:
-        return str(self.settings["metric"])
+        """The name of the score."""
+        split, name = self.settings.get("split", "validation"), str(self.settings["metric"])
+        return name if split == "validation" else f"{split} {split_and_rest(name)[1]}"
+
+    @property
+    def curve_metric(self) -> str:
+        """The name of the reported values, which are the validation split's."""
+        name = str(self.settings["metric"])
+        return name if name == self.metric else f"validation {split_and_rest(name)[1]}"
 
     @property
     def metrics(self) -> list[str]:

@@ -30,7 +30,7 @@ def causes(facts: Facts) -> list[Cause]:
     """The commonest first. A lone failure counts only if nothing else worked."""
     groups: dict[str, list[tuple[int, str]]] = {}
     for trial in facts.trials:
-        if text := _what_went_wrong(trial, facts.metric)[:_LONGEST_TEXT]:
+        if text := _what_went_wrong(trial, facts.curve_metric)[:_LONGEST_TEXT]:
             groups.setdefault(without_numbers(text), []).append((trial.id, text))
     found = []
     for group in sorted(groups.values(), key=len, reverse=True):

@@ -53,7 +53,8 @@ _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, for a jitter th
 class ParameterCharts:
     def __init__(self, facts: Facts, comparison: Comparison) -> None:
         self._facts, self._comparison = facts, comparison
-        self._title = f"{label(facts.metric).strip()} {comparison.when}"
+        self._metric = facts.metric if math.isinf(comparison.epoch) else facts.curve_metric
+        self._title = f"{label(self._metric).strip()} {comparison.when}"
         self._dots = 55 if len(comparison.scores) < 200 else 18
 
     @cached_property
@@ -192,7 +193,7 @@ class ParameterCharts:
         """The page lets people drag along an axis, which sets its entry in `ranges`."""
         facts, comparison = self._facts, self._comparison
         axes = [*(parameter.axis for parameter in parameters), comparison.axis]
-        names = [*(parameter.name for parameter in parameters), facts.metric]
+        names = [*(parameter.name for parameter in parameters), self._metric]
         lines = [
             {
                 "trial": trial,
