@@ -1,5 +1,6 @@
 """Small models for the tests. Sweep workers import them by name."""
 
+import atexit
 import ctypes
 import os
 import random
@@ -18,6 +19,13 @@ from torch import nn
 from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from torchmetrics import MeanMetric
+
+
+@atexit.register
+def _let_gloo_finish():
+    """torch aborts if one of its threads still needs the GIL once Python has begun to shut down."""
+    if torch.distributed.is_initialized():
+        time.sleep(1)
 
 
 def rows(count, seed=0):

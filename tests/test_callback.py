@@ -11,6 +11,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from models import Regressor, Scripted, UnifiedScripted, rows
+from sweeps import wait_until
 from torch.utils.data import DataLoader, IterableDataset
 
 from lightning_hpo import (
@@ -293,7 +294,7 @@ def test_the_callback_can_be_pickled():
 
 
 DISTRIBUTED = """
-import os, sys, torch
+import sys
 from test_callback import *
 
 class Split(Scripted):
@@ -307,10 +308,6 @@ if __name__ == "__main__":
         trainer = fit(Split(curve), callback, max_epochs=10, devices=2, strategy=sys.argv[1])
         with open(f"rank{trainer.global_rank}", "a") as file:
             print(callback.stopped, len(callback.curve), file=file)
-    # torch can abort at exit while a gloo thread still holds the last collective's tensors.
-    if torch.distributed.is_initialized():
-        torch.distributed.barrier()
-        os._exit(0)
 """
 
 
@@ -319,4 +316,6 @@ def test_all_ranks_stop_together(strategy, ranks, importable_tests):
     Path("train.py").write_text(DISTRIBUTED)
     subprocess.run([sys.executable, "train.py", strategy], check=True, timeout=200)
     for rank in range(ranks):
-        assert Path(f"rank{rank}").read_text() == "False 10\nTrue 6\n"
+        path = Path(f"rank{rank}")
+        wait_until(lambda path=path: path.read_text().count("\n") == 2)  # it may outlive rank 0
+        assert path.read_text() == "False 10\nTrue 6\n"
