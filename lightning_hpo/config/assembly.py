@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 from lightning_hpo.assessors import Assessor, assessor_registry
@@ -18,7 +17,7 @@ from lightning_hpo.goal import agreed_goals, default_goals
 from lightning_hpo.metrics import parse_metrics, parse_split
 from lightning_hpo.samplers import HyperoptSampler, RandomSampler, sampler_registry
 from lightning_hpo.samplers.optuna import wrap_optuna
-from lightning_hpo.space import read_space
+from lightning_hpo.space import space_or_empty
 from lightning_hpo.study.parts import can_be_endless, goals_of
 from lightning_hpo.text import say
 
@@ -119,7 +118,5 @@ def _same_space(sampler: HyperoptSampler, parameters: Any) -> bool:
 
 
 def _has_grid_search(parameters: Any) -> bool:
-    with suppress(ConfigError):  # a user's own sampler may spell its space in its own way
-        dimensions = read_space(parameters).dimensions.values()
-        return any(getattr(each, "exhaustive", False) for each in dimensions)
-    return False
+    dimensions = space_or_empty(parameters).dimensions.values()
+    return any(getattr(each, "exhaustive", False) for each in dimensions)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.assessors import Assessor, assessor_registry
-from lightning_hpo.checks import known_keys, mapping, number
+from lightning_hpo.checks import integer, known_keys, mapping, number
 from lightning_hpo.errors import ConfigError, under
 from lightning_hpo.executors import preflight
 from lightning_hpo.executors.base import HyperoptExecutor, Metric
@@ -23,13 +23,20 @@ from lightning_hpo.executors.past import Past
 from lightning_hpo.executors.pool import Pool
 from lightning_hpo.executors.programs import pickled_code, source_digest, trial_config
 from lightning_hpo.executors.resuming import folder_for, folder_to_resume
-from lightning_hpo.executors.settings import LIMIT_KEYS, SECTION_KEYS, Limits, describe, plain
+from lightning_hpo.executors.settings import (
+    LIMIT_KEYS,
+    SECTION_KEYS,
+    Limits,
+    describe,
+    duration,
+    plain,
+)
 from lightning_hpo.executors.sweep import Sweep, explaining_disk_trouble
 from lightning_hpo.executors.warm_start import earlier_configurations
 from lightning_hpo.goal import default_goals
 from lightning_hpo.metrics import curve_names, logged_names, parse_metrics, parse_split
 from lightning_hpo.samplers import HyperoptSampler, sampler_registry
-from lightning_hpo.space import Parameters, Space, read_space
+from lightning_hpo.space import Parameters, Space, read_space, space_or_empty
 from lightning_hpo.space.autogl import without_code
 from lightning_hpo.study import Study
 from lightning_hpo.study.parts import goals_of
@@ -67,6 +74,14 @@ class CoordinatedExecutor(HyperoptExecutor):
         self.assessor = assessor
         self.disk_limit = None if disk_limit is None else number(disk_limit, "disk_limit", least=0)
         self.folder: Path | None = None  # the latest sweep's
+
+    def _take_worker_options(
+        self, num_workers: int | None, trial_timeout: float | str | None
+    ) -> None:
+        if num_workers is not None:
+            self.num_workers = integer(num_workers, "num_workers", least=1)
+        if trial_timeout is not None:
+            self.trial_timeout = duration(trial_timeout, "trial_timeout")
 
     @abstractmethod
     def _open_pool(
@@ -187,13 +202,8 @@ class CoordinatedExecutor(HyperoptExecutor):
         return limits
 
     def _space(self, parameters: Parameters) -> Space:
-        try:
-            with under("hyperopt"):
-                return read_space(parameters)
-        except ConfigError:
-            if self.hyperopt_sampler is None:
-                raise
-            return Space()  # a user's own sampler may have its own way to spell a space
+        with under("hyperopt"):
+            return (read_space if self.hyperopt_sampler is None else space_or_empty)(parameters)
 
     def _goals(self, section: Mapping[str, Any]) -> tuple[str, ...]:
         stated = goals_of(section.get("goal"), self.hyperopt_sampler, self.assessor)

@@ -16,7 +16,6 @@ from lightning_hpo.executors.devices import DeviceRequest, Host
 from lightning_hpo.executors.local import LocalWorkers
 from lightning_hpo.executors.packing import Packer
 from lightning_hpo.executors.pool import LocalPool, Pool
-from lightning_hpo.executors.settings import duration
 from lightning_hpo.executors.workers import InlineWorkers, WorkersHere
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.training.messages import Job
@@ -83,12 +82,9 @@ class LightningExecutor(CoordinatedExecutor):
         start_method: str | None = None,
     ) -> None:
         super().__init__(hyperopt_sampler, output_feature, metric, split, assessor, disk_limit)
-        if num_workers is not None:
-            self.num_workers = integer(num_workers, "num_workers", least=1)
+        self._take_worker_options(num_workers, trial_timeout)
         if gpus_per_trial is not None:
             self.gpus_per_trial = integer(gpus_per_trial, "gpus_per_trial", least=1)
-        if trial_timeout is not None:
-            self.trial_timeout = duration(trial_timeout, "trial_timeout")
         methods = ("fork", "spawn") if sys.platform == "linux" else ("spawn",)
         self.start_method = keyword(start_method or methods[0], methods, "start_method")
 

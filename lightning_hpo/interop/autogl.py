@@ -40,10 +40,6 @@ class BaseHPOptimizer:
         """The parameters for the trainer, and the encoded values that they amount to."""
         return self._encoding.decode(para)
 
-    @classmethod
-    def build_hpo_from_args(cls, args: Any) -> BaseHPOptimizer:
-        return cls(**(args if isinstance(args, Mapping) else vars(args)))
-
 
 def space_of(trainer: Any) -> Parameters:
     if hasattr(trainer, "combined_hyper_parameter_space"):

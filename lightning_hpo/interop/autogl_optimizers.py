@@ -23,7 +23,7 @@ from lightning_hpo.interop.autogl import (
 )
 from lightning_hpo.interop.autogl_encoding import Encoding
 from lightning_hpo.samplers import sampler_registry
-from lightning_hpo.space import Float, Parameters
+from lightning_hpo.space import Float, Parameters, read_space
 from lightning_hpo.study import Study
 from lightning_hpo.trial import Trial
 
@@ -125,7 +125,7 @@ class GridOptimizer(SamplerOptimizer):
     name = "grid"
 
     def _sampler(self, name: str, parameters: Parameters, **own: Any) -> Any:
-        for key, each in Encoding(parameters).space.dimensions.items():
+        for key, each in read_space(parameters).dimensions.items():
             if isinstance(each, Float) and each.size is None and each.steps is None:
                 raise ConfigError("a grid cannot try a whole range. Add `steps`.", (key,))
         return super()._sampler(name, parameters)

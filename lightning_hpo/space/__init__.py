@@ -3,7 +3,7 @@
 from lightning_hpo.space.builder import WrongDependedParameterError
 from lightning_hpo.space.dimensions import Category, Dimension, Float, Integer, Normal, Rounded
 from lightning_hpo.space.lattice import Lattice
-from lightning_hpo.space.reading import Parameters, read_space
+from lightning_hpo.space.reading import Parameters, read_space, space_or_empty
 from lightning_hpo.space.space import Space
 
 __all__ = [
@@ -18,4 +18,5 @@ __all__ = [
     "Space",
     "WrongDependedParameterError",
     "read_space",
+    "space_or_empty",
 ]

@@ -39,6 +39,14 @@ def read_space(parameters: Parameters) -> Space:
         return builder.finish([entry.name for entry in entries])
 
 
+def space_or_empty(parameters: Parameters) -> Space:
+    """A user's own sampler may spell its space in a way that only it can read."""
+    try:
+        return read_space(parameters)
+    except ConfigError:
+        return Space()
+
+
 def _entries(parameters: Parameters) -> Iterator[_Entry]:
     if autogl.is_spelling(parameters):
         for key, prefix, entry in autogl.entries(parameters):

@@ -7,9 +7,8 @@ import math
 import numpy as np
 
 from lightning_hpo.assessors.ladder import Ladder
-from lightning_hpo.errors import ConfigError
 from lightning_hpo.samplers.surrogate import USUAL_SLOPE, Results, Surrogate
-from lightning_hpo.space import Parameters, Space, read_space
+from lightning_hpo.space import Space
 from lightning_hpo.trial import Trial
 
 _OPENING = 12  # runs to compare before any is promoted
@@ -20,12 +19,8 @@ _GAIN_THAT_HALVES_TRUST = 4.0  # in units of the best run's lead over the median
 class Outlook:
     """Joins the ladder's results and the trials' configurations in a surrogate."""
 
-    def __init__(self, ladder: Ladder, parameters: Parameters) -> None:
-        self._ladder = ladder
-        try:
-            self._space = read_space(parameters)
-        except ConfigError:  # a user's own sampler may spell its space in its own way
-            self._space = Space()
+    def __init__(self, ladder: Ladder, space: Space) -> None:
+        self._ladder, self._space = ladder, space
         self._surrogate = Surrogate(self._space)
 
     @property

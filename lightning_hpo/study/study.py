@@ -15,7 +15,7 @@ from lightning_hpo.errors import ConfigError
 from lightning_hpo.pareto import pareto_front
 from lightning_hpo.samplers import BayesSampler, HyperoptSampler
 from lightning_hpo.samplers.base import Goal, SubsamplingSampler
-from lightning_hpo.space import Parameters, read_space
+from lightning_hpo.space import Parameters, space_or_empty
 from lightning_hpo.study.allocation import Allocation
 from lightning_hpo.study.limits import Limits
 from lightning_hpo.study.outlook import Outlook
@@ -65,13 +65,13 @@ class Study:
             self.sampler.budget = self.budget
         self._time_at_start: float | None = None
         self.num_samples = None if num_samples is None else integer(num_samples, "num_samples", 1)
-        self._first = None
-        if sampler is None and first is not None and first in (space := read_space(parameters)):
+        self._first, space = None, space_or_empty(parameters)
+        if sampler is None and first is not None and first in space:
             self._first = copy.deepcopy(space.build(space.split(first)))
 
         # With nothing to cut trials short the budget is a count, which no crash can change.
         self._roster = Roster(Limits(None if self.assessor is None else self.budget))
-        self._outlook = Outlook(self._roster.ladder, parameters)
+        self._outlook = Outlook(self._roster.ladder, space)
         # Pausing ranks all trials by one curve. Where that is not the whole story, halving stops.
         subsamples = isinstance(self.sampler, SubsamplingSampler)
         has_one_ranking = not (self.other_goals or scored_at_end or subsamples)
@@ -86,7 +86,7 @@ class Study:
         if earlier:
             if sampler is not None and not isinstance(self.sampler, BayesSampler):
                 raise ConfigError("A warm start needs the default search, or `sampler: bayes`.")
-            self._planned += best_few(earlier, read_space(parameters), first or {}, self._planned)
+            self._planned += best_few(earlier, space, first or {}, self._planned)
 
     @property
     def trials(self) -> list[Trial]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from lightning_hpo.assessors import Assessor
-from lightning_hpo.checks import integer, number
+from lightning_hpo.checks import number
 from lightning_hpo.errors import ConfigError
 from lightning_hpo.executors.base import Metric
 from lightning_hpo.executors.cluster.code import Code
@@ -16,7 +16,6 @@ from lightning_hpo.executors.cluster.pool import ClusterPool
 from lightning_hpo.executors.coordinated import CoordinatedExecutor
 from lightning_hpo.executors.devices import DeviceRequest
 from lightning_hpo.executors.pool import Pool
-from lightning_hpo.executors.settings import duration
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.training.messages import Job
 
@@ -56,14 +55,11 @@ class RayExecutor(CoordinatedExecutor):
         if not isinstance(address, str | None):
             raise ConfigError(f"expected HOST:PORT or auto, got {address!r}.", ("address",))
         self.address, self.cpus_per_trial = address, None
-        if num_workers is not None:
-            self.num_workers = integer(num_workers, "num_workers", least=1)
+        self._take_worker_options(num_workers, trial_timeout)
         if cpus_per_trial is not None:
             self.cpus_per_trial = resource_amount(cpus_per_trial, "cpus_per_trial", _LEAST_SHARE)
         if gpus_per_trial is not None:
             self.gpus_per_trial = resource_amount(gpus_per_trial, "gpus_per_trial")
-        if trial_timeout is not None:
-            self.trial_timeout = duration(trial_timeout, "trial_timeout")
 
     @contextmanager
     def _open_pool(

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-from lightning_hpo.errors import ConfigError
 from lightning_hpo.metrics import split_and_rest
 from lightning_hpo.reporting.report.axes import Axis, parameter_axis
-from lightning_hpo.space import Space, read_space
+from lightning_hpo.space import space_or_empty
 from lightning_hpo.storage.results import ranked
 from lightning_hpo.trial import State, Trial
 
@@ -95,9 +93,7 @@ class Facts:
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        space = Space()
-        with suppress(ConfigError):  # there is none, or only the user's own sampler can read it
-            space = read_space(self.settings.get("parameters"))
+        space = space_or_empty(self.settings.get("parameters"))  # a history folder has none
         columns: dict[str, dict[int, Any]] = {name: {} for name in space.dimensions}
         for trial in self.trials:
             unstated = {str(k): v for k, v in trial.parameters.items() if k not in space.shapes}
