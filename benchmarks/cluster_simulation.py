@@ -24,13 +24,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from lightning_hpo import Decision, RandomSampler
-from lightning_hpo.executors.cluster.demand import Demand
-from lightning_hpo.executors.cluster.outpost import Place
-from lightning_hpo.executors.cluster.pool import ClusterPool
 from lightning_hpo.executors.coordinated import CoordinatedExecutor
-from lightning_hpo.executors.sweep import Sweep
+from lightning_hpo.runtime.messages import Began, Checked, Ended, Outcome, Report, Train
 from lightning_hpo.storage.checkpoints import TrialFiles
-from lightning_hpo.training.messages import Began, Checked, Ended, Outcome, Report, Train
+from lightning_hpo.sweep.run import Sweep
+from lightning_hpo.workers.cluster.demand import Demand
+from lightning_hpo.workers.cluster.outpost import Place
+from lightning_hpo.workers.cluster.pool import ClusterPool
 
 EPOCH_SECONDS, EPOCHS, START_SECONDS = 10.0, 30, 0.5
 # What the virtual clock is charged for work that is not simulated.

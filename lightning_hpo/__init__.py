@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_hpo.assessors import *  # noqa: F403
+    from lightning_hpo.callback.assessor_callback import AssessorCallback as AssessorCallback
+    from lightning_hpo.core.errors import ConfigError as ConfigError
+    from lightning_hpo.core.errors import SweepError as SweepError
     from lightning_hpo.current import report as report
     from lightning_hpo.curves import *  # noqa: F403
-    from lightning_hpo.errors import ConfigError as ConfigError
-    from lightning_hpo.errors import SweepError as SweepError
     from lightning_hpo.executors import *  # noqa: F403
     from lightning_hpo.interop import *  # noqa: F403
     from lightning_hpo.reporting.plots import hyperopt_hiplot as hyperopt_hiplot
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from lightning_hpo.samplers import *  # noqa: F403
     from lightning_hpo.space import WrongDependedParameterError as WrongDependedParameterError
     from lightning_hpo.study import *  # noqa: F403
-    from lightning_hpo.training.callback import AssessorCallback as AssessorCallback
     from lightning_hpo.tuning import Results as Results
     from lightning_hpo.tuning import hyperopt as hyperopt
     from lightning_hpo.tuning import tune as tune
@@ -38,7 +38,7 @@ _NAMES_BY_MODULE = {
     ),
     "current": ("report",),
     "curves": ("CurveModel",),
-    "errors": ("ConfigError", "SweepError"),
+    "core.errors": ("ConfigError", "SweepError"),
     "executors": (
         "FiberExecutor",
         "HyperoptExecutor",
@@ -78,7 +78,7 @@ _NAMES_BY_MODULE = {
     ),
     "space": ("WrongDependedParameterError",),
     "study": ("Decision", "Study"),
-    "training.callback": ("AssessorCallback",),
+    "callback.assessor_callback": ("AssessorCallback",),
     "tuning": ("Results", "hyperopt", "tune"),
 }
 _MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

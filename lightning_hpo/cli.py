@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.errors import ConfigError, SweepError
-from lightning_hpo.text import printable, say
+from lightning_hpo.core.errors import ConfigError, SweepError
+from lightning_hpo.core.text import printable, say
 
 MISTAKE, FAILURE = 2, 1
 _EXECUTE_OPTIONS = (
@@ -93,7 +93,7 @@ def _sweep_folder(path: Path) -> Iterator[Path]:
 
 
 def _status(arguments: argparse.Namespace) -> int:
-    from lightning_hpo.reporting.status import Status
+    from lightning_hpo.reporting.terminal.status import Status
 
     with _sweep_folder(arguments.folder) as folder:
         status = Status(folder)
@@ -124,7 +124,7 @@ def _report(arguments: argparse.Namespace) -> int:
 
 def _sweep(arguments: argparse.Namespace) -> int:
     from lightning_hpo.config.sweep_file import opened
-    from lightning_hpo.reporting.summary import summarize
+    from lightning_hpo.reporting.terminal.summary import summarize
     from lightning_hpo.storage.results import share_statistics
 
     options = {"output_directory": "results", "experiment_name": arguments.file.stem}

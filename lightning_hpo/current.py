@@ -27,7 +27,7 @@ def report(value: Any, horizon: int | None = None, weights: Any = None) -> None:
 def join_trial() -> list[Any]:
     """Lightning calls this entry point for every Trainer, and takes a list of callbacks from it."""
     if host is None and TRIAL_VARIABLE in os.environ:
-        from lightning_hpo.training.script_process import join
+        from lightning_hpo.runtime.script_process import join
 
         join()
     return []

@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_hpo.assessors import Assessor
 from lightning_hpo.config.sweep_file import SweepFile, opened
-from lightning_hpo.errors import SweepError
+from lightning_hpo.core.errors import SweepError
+from lightning_hpo.core.plain import plain
+from lightning_hpo.core.text import say
 from lightning_hpo.executors.base import Metric
-from lightning_hpo.executors.devices import Gpus
-from lightning_hpo.executors.settings import LIMIT_KEYS, plain
-from lightning_hpo.reporting.summary import summarize
+from lightning_hpo.reporting.terminal.summary import summarize
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.space import Category, Parameters, read_space
 from lightning_hpo.storage.results import BEST_WEIGHTS, share_statistics
-from lightning_hpo.text import say
+from lightning_hpo.sweep.settings import LIMIT_KEYS
+from lightning_hpo.workers.devices import Gpus
 
 if TYPE_CHECKING:
     import pandas

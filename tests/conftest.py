@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from lightning_hpo import Decision
-from lightning_hpo.executors.coordinator import Coordinator
-from lightning_hpo.executors.packing import Packer
+from lightning_hpo.sweep.coordinator import Coordinator
+from lightning_hpo.workers.packing import Packer
 
 
 @pytest.fixture(autouse=True)

@@ -41,7 +41,7 @@ def use_the_cluster(address):
     import ray
 
     from lightning_hpo import ConfigError, Decision, tune
-    from lightning_hpo.executors.coordinator import Coordinator
+    from lightning_hpo.sweep.coordinator import Coordinator
 
     def sweep(**options):
         rates = {"model.lr": {"type": "category", "values": [0.1, 0.03, 0.01, 0.0]}}

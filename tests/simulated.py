@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from lightning_hpo import RandomSampler, Study
-from lightning_hpo.reporting.report.advice import advise
-from lightning_hpo.reporting.report.findings import Findings
-from lightning_hpo.reporting.report.sources import read_folder
+from lightning_hpo.reporting.html.advice import advise
+from lightning_hpo.reporting.html.findings import Findings
+from lightning_hpo.reporting.html.sources import read_folder
 from lightning_hpo.storage.journal import JOURNAL, VERSION, encode
 
 UNIT = {"type": "float", "low": 1.0, "high": 2.0}

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_hpo import ConfigError, GridSampler, Study, WrongDependedParameterError
-from lightning_hpo.overrides import merged
+from lightning_hpo.core.overrides import merged
 from lightning_hpo.space import read_space
 
 

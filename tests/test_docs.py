@@ -15,7 +15,7 @@ import lightning_hpo
 from lightning_hpo import HPO_DICT, LightningTrainer, SerialExecutor, hyperopt
 from lightning_hpo.cli import _parser
 from lightning_hpo.config.sweep_file import opened
-from lightning_hpo.executors.settings import SECTION_KEYS
+from lightning_hpo.sweep.settings import SECTION_KEYS
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

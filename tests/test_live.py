@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from lightning_hpo.reporting.board import ASCII, UNICODE, Board
-from lightning_hpo.reporting.live import open_display
-from lightning_hpo.reporting.progress import Progress
-from lightning_hpo.reporting.summary import summarize
+from lightning_hpo.reporting.terminal.board import ASCII, UNICODE, Board
+from lightning_hpo.reporting.terminal.live import open_display
+from lightning_hpo.reporting.terminal.progress import Progress
+from lightning_hpo.reporting.terminal.summary import summarize
 
 NASTY = "[bold red]<b>é</b>\x1b[2J"
 

@@ -16,8 +16,8 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 from lightning_hpo import SerialExecutor, tune
-from lightning_hpo.executors.coordinator import Coordinator
 from lightning_hpo.storage.checkpoints import TrialFiles
+from lightning_hpo.sweep.coordinator import Coordinator
 
 pytestmark = [pytest.mark.usefixtures("pausing_at_steps_1_and_3"), pytest.mark.private_names]
 STEPS = [3, 7, 11, 15]  # of the four validations

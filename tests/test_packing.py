@@ -9,12 +9,7 @@ from hypothesis import strategies as st
 from sweeps import categories
 
 from lightning_hpo import ConfigError, Study
-from lightning_hpo.executors.coordinator import Coordinator
-from lightning_hpo.executors.devices import DeviceRequest, Host, parse_gpus, visible_devices_for
-from lightning_hpo.executors.packing import CONTEXT_MB, Packer
-from lightning_hpo.executors.pool import LocalPool
-from lightning_hpo.executors.retention import Retention
-from lightning_hpo.training.messages import (
+from lightning_hpo.runtime.messages import (
     Ended,
     FoundGpus,
     Gpu,
@@ -24,6 +19,11 @@ from lightning_hpo.training.messages import (
     Train,
     Usage,
 )
+from lightning_hpo.sweep.coordinator import Coordinator
+from lightning_hpo.sweep.retention import Retention
+from lightning_hpo.workers.devices import DeviceRequest, Host, parse_gpus, visible_devices_for
+from lightning_hpo.workers.packing import CONTEXT_MB, Packer
+from lightning_hpo.workers.pool import LocalPool
 
 HOST = Host(cores=32, free_ram_mb=128_000)
 

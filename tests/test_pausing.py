@@ -8,13 +8,13 @@ import pytorch_lightning as pl
 import torch
 from sweeps import config_for
 
-from lightning_hpo.executors.programs import pickled_code
-from lightning_hpo.overrides import merged
+from lightning_hpo.core.overrides import merged
+from lightning_hpo.core.trial import Decision
+from lightning_hpo.runtime.messages import Job, Outcome, Report, Seat, Train, Verdict
+from lightning_hpo.runtime.runner import Runner
+from lightning_hpo.runtime.saving import _moved
 from lightning_hpo.storage.checkpoints import TrialFiles
-from lightning_hpo.training.messages import Job, Outcome, Report, Seat, Train, Verdict
-from lightning_hpo.training.runner import Runner
-from lightning_hpo.training.saving import _moved
-from lightning_hpo.trial import Decision
+from lightning_hpo.sweep.programs import pickled_code
 
 pytestmark = pytest.mark.private_names
 

@@ -143,7 +143,7 @@ def test_a_script_moves_to_the_cluster_and_outlives_its_driver(cluster):
     sent = {path.name for folder in scratch_folders(cluster) for path in folder.rglob("*")}
     assert {"models.py", "settings.json"} <= sent and not {".env", "rows.json"} & sent
     on_nodes = [process for node in cluster.nodes.values() for process in descendants(node)]
-    ours = [each for each in on_nodes if "lightning_hpo.training" in str(command_of(each))]
+    ours = [each for each in on_nodes if "lightning_hpo.runtime" in str(command_of(each))]
     first.kill()
     wait_until(lambda: all_gone(ours) and not scratch_folders(cluster))
 

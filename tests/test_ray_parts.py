@@ -12,17 +12,17 @@ from sweeps import categories, config_for, run_grid
 from benchmarks.cluster_simulation import simulate
 from lightning_hpo import ConfigError, Study, SweepError
 from lightning_hpo.executors import FiberExecutor, ParallelExecutor, RayExecutor
-from lightning_hpo.executors.cluster import code as shipping
-from lightning_hpo.executors.cluster import transfer
-from lightning_hpo.executors.cluster.code import Code, moved
-from lightning_hpo.executors.cluster.demand import Demand
-from lightning_hpo.executors.cluster.outpost import Place
-from lightning_hpo.executors.cluster.pool import ClusterPool, Unfit
-from lightning_hpo.executors.cluster.transfer import Receiver, Roots, Sender
-from lightning_hpo.executors.coordinator import Coordinator
-from lightning_hpo.executors.devices import DeviceRequest
-from lightning_hpo.executors.retention import Retention
-from lightning_hpo.training.messages import Ended, Gpu, Job, Outcome
+from lightning_hpo.runtime.messages import Ended, Gpu, Job, Outcome
+from lightning_hpo.sweep.coordinator import Coordinator
+from lightning_hpo.sweep.retention import Retention
+from lightning_hpo.workers.cluster import code as shipping
+from lightning_hpo.workers.cluster import transfer
+from lightning_hpo.workers.cluster.code import Code, moved
+from lightning_hpo.workers.cluster.demand import Demand
+from lightning_hpo.workers.cluster.outpost import Place
+from lightning_hpo.workers.cluster.pool import ClusterPool, Unfit
+from lightning_hpo.workers.cluster.transfer import Receiver, Roots, Sender
+from lightning_hpo.workers.devices import DeviceRequest
 
 ARGUMENTS = (None, "combined", "val_loss", "validation")
 JOB = Job({}, (), None, (), b"")

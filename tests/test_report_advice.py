@@ -18,10 +18,10 @@ from simulated import (
 )
 
 from lightning_hpo import GridSampler
-from lightning_hpo.reporting.report.advice import advise
-from lightning_hpo.reporting.report.findings import Findings
-from lightning_hpo.reporting.report.headline import figures
-from lightning_hpo.reporting.report.sources import read_folder
+from lightning_hpo.reporting.html.advice import advise
+from lightning_hpo.reporting.html.findings import Findings
+from lightning_hpo.reporting.html.headline import figures
+from lightning_hpo.reporting.html.sources import read_folder
 
 SEEDS = range(3)
 

@@ -13,15 +13,15 @@ import pytest
 from simulated import HOSTILE, bowl, hostile, simulate, written
 
 from lightning_hpo import ConfigError, SweepError
+from lightning_hpo.core.trial import State
 from lightning_hpo.reporting.files import REPORT, TABLE, write_reports
+from lightning_hpo.reporting.html import library, page
+from lightning_hpo.reporting.html.comparisons import comparisons
+from lightning_hpo.reporting.html.facts import Facts
+from lightning_hpo.reporting.html.sources import read_folder
 from lightning_hpo.reporting.plots import hyperopt_hiplot, hyperopt_report, plot_curve
-from lightning_hpo.reporting.report import library, page
-from lightning_hpo.reporting.report.comparisons import comparisons
-from lightning_hpo.reporting.report.facts import Facts
-from lightning_hpo.reporting.report.sources import read_folder
 from lightning_hpo.storage.history import RunJournal, new_run_name
 from lightning_hpo.storage.results import STATISTICS, write_results
-from lightning_hpo.trial import State
 
 ROOT = Path(__file__).parent.parent
 MAGIC = {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<svg", "html": b"<!doctype html>"}

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from lightning_hpo import ConfigError, Study
-from lightning_hpo.checks import accepted_options
+from lightning_hpo.core.checks import accepted_options
 from lightning_hpo.samplers import sampler_registry
 from lightning_hpo.samplers.learning import LearningSampler
 from lightning_hpo.space import read_space

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from sweeps import EXAMPLES, FOLDER, events, finish, saved_results, start, write_sweep
 
-from lightning_hpo.arguments import as_text, words_for
 from lightning_hpo.cli import main
-from lightning_hpo.training.argparse_values import _respell
+from lightning_hpo.core.arguments import as_text, words_for
+from lightning_hpo.runtime.argparse_values import _respell
 
 pytestmark = pytest.mark.usefixtures("importable_tests", "own_import_path")
 SPACE = {"lr": {"type": "float", "low": 1e-4, "high": 1, "scale": "log"}}

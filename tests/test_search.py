@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from lightning_hpo import Study
-from lightning_hpo.trial import State, Trial
+from lightning_hpo.core.trial import State, Trial
 
 UNIT = {"type": "float", "low": 0, "high": 1}
 PLANE = {"x": UNIT, "y": UNIT}

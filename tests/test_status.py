@@ -11,10 +11,10 @@ import pytest
 from test_live import mixed_story
 
 from lightning_hpo.cli import main
+from lightning_hpo.core.trial import State
 from lightning_hpo.storage.folder import create, held
 from lightning_hpo.storage.history import RunJournal
 from lightning_hpo.storage.journal import JournalWriter
-from lightning_hpo.trial import State
 
 OLD_SWEEP = Path(__file__).parent / "fixtures/version_1/results/sweep"
 

@@ -19,7 +19,7 @@ from lightning_hpo import (
     Study,
 )
 from lightning_hpo.assessors.rungs import Plan, place_rungs
-from lightning_hpo.trial import State
+from lightning_hpo.core.trial import State
 
 LINE = {"x": {"type": "float", "low": 0, "high": 1}}
 DOZEN = {"x": {"type": "int", "low": 1, "high": 12}}

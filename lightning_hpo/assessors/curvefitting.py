@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lightning_hpo.assessors.records import LARGEST_OPTION, Run, TargetedAssessor
-from lightning_hpo.checks import integer, number
+from lightning_hpo.core.checks import integer, number
 
 
 class CurvefittingAssessor(TargetedAssessor):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lightning_hpo.assessors.records import CurveStore, Run, TargetedAssessor, matching_steps
-from lightning_hpo.checks import number
+from lightning_hpo.core.checks import number
 from lightning_hpo.curves import Forecast
 from lightning_hpo.curves.families import Array
 

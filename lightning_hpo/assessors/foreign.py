@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from lightning_hpo.assessors.base import Assessor, stated_mode
-from lightning_hpo.errors import ConfigError
+from lightning_hpo.core.errors import ConfigError
 
 
 class ForeignAssessor(Assessor):

@@ -8,8 +8,8 @@ from typing import Any
 from lightning_hpo.assessors.base import Assessor, AssessResult
 from lightning_hpo.assessors.ladder import Ladder, Run
 from lightning_hpo.assessors.rungs import Plan
-from lightning_hpo.goal import loss_sign, parse_goal
-from lightning_hpo.trial import State
+from lightning_hpo.core.goal import loss_sign, parse_goal
+from lightning_hpo.core.trial import State
 
 
 class HalvingAssessor(Assessor):

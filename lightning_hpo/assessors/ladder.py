@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lightning_hpo.assessors.rungs import Plan, place_rungs
-from lightning_hpo.trial import State
+from lightning_hpo.core.trial import State
 
 _USUAL_START_COST = 0.25  # in reports, until it has been measured
 _REVIEW_GROWTH = 1.25

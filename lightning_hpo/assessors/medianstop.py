@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from lightning_hpo.assessors.records import LARGEST_OPTION, CurveStore, RecordingAssessor, Run
-from lightning_hpo.checks import integer
+from lightning_hpo.core.checks import integer
 
 
 class MedianstopAssessor(RecordingAssessor):

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lightning_hpo.assessors.base import Assessor, AssessResult
-from lightning_hpo.checks import integer
+from lightning_hpo.core.checks import integer
+from lightning_hpo.core.goal import loss_sign, parse_goal
 from lightning_hpo.curves import CurveModel, Forecast
 from lightning_hpo.curves.families import Array
-from lightning_hpo.goal import loss_sign, parse_goal
 
 LARGEST_OPTION = 9999  # NNI's limit
 _NNI_EPOCH_NUM = 20

@@ -6,20 +6,21 @@ from typing import Any
 
 from lightning_hpo.assessors import Assessor, assessor_registry
 from lightning_hpo.assessors.foreign import as_assessor
-from lightning_hpo.checks import accepted_options, construct, take
 from lightning_hpo.config.parts import kind_and_options
 from lightning_hpo.config.section import Section
-from lightning_hpo.errors import ConfigError, under
+from lightning_hpo.core.checks import accepted_options, construct, take
+from lightning_hpo.core.errors import ConfigError, under
+from lightning_hpo.core.goal import agreed_goals, default_goals
+from lightning_hpo.core.metrics import parse_metrics, parse_split
+from lightning_hpo.core.plain import plain
+from lightning_hpo.core.text import say
 from lightning_hpo.executors import HyperoptExecutor, executor_registry
 from lightning_hpo.executors.coordinated import DEFAULT_BUDGET, CoordinatedExecutor
-from lightning_hpo.executors.settings import Limits, plain
-from lightning_hpo.goal import agreed_goals, default_goals
-from lightning_hpo.metrics import parse_metrics, parse_split
 from lightning_hpo.samplers import HyperoptSampler, RandomSampler, sampler_registry
 from lightning_hpo.samplers.optuna import wrap_optuna
 from lightning_hpo.space import space_or_empty
 from lightning_hpo.study.parts import can_be_endless, goals_of
-from lightning_hpo.text import say
+from lightning_hpo.sweep.settings import Limits
 
 
 def assemble(section: Section) -> HyperoptExecutor:

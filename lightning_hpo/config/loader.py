@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from lightning_hpo.errors import ConfigError
+from lightning_hpo.core.errors import ConfigError
 
 MOST_BYTES = 2**20
 MOST_VALUES = 100_000  # with aliases written out

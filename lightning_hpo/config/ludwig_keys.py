@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from lightning_hpo.checks import integer, keyword, mapping, number, take
 from lightning_hpo.config.section import Section
-from lightning_hpo.errors import under
-from lightning_hpo.executors.settings import duration
-from lightning_hpo.text import say
+from lightning_hpo.core.checks import integer, keyword, mapping, number, take
+from lightning_hpo.core.errors import under
+from lightning_hpo.core.text import say
+from lightning_hpo.sweep.settings import duration
 
 KEYS = ("search_alg",)
 _SEARCHES = {"variant_generator": "random", "hyperopt": "tpe", "bayesopt": "bayes"}

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.checks import integer, known_keys, mapping, take
 from lightning_hpo.config.section import Section
-from lightning_hpo.errors import ConfigError, under
-from lightning_hpo.executors.settings import duration
-from lightning_hpo.text import say
+from lightning_hpo.core.checks import integer, known_keys, mapping, take
+from lightning_hpo.core.errors import ConfigError, under
+from lightning_hpo.core.text import say
+from lightning_hpo.sweep.settings import duration
 
 _SPACE_KEYS = ("searchSpace", "searchSpaceFile", "searchSpacePath")
 _COUNT_KEYS = ("maxTrialNum", "maxTrialNumber")

@@ -6,8 +6,8 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_hpo.checks import keyword, mapping, take
-from lightning_hpo.errors import ConfigError
+from lightning_hpo.core.checks import keyword, mapping, take
+from lightning_hpo.core.errors import ConfigError
 
 
 def kind_and_options(

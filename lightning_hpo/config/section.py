@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.config.loader import load
-from lightning_hpo.errors import ConfigError
+from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.space import read_space
 
 

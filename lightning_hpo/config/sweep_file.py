@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.checks import known_keys, mapping, suggest
 from lightning_hpo.config import ludwig_keys, nni_keys
 from lightning_hpo.config.assembly import assemble
 from lightning_hpo.config.loader import load
 from lightning_hpo.config.section import Section, found
-from lightning_hpo.errors import ConfigError, under
+from lightning_hpo.core.checks import known_keys, mapping, suggest
+from lightning_hpo.core.errors import ConfigError, under
+from lightning_hpo.core.overrides import combined
 from lightning_hpo.executors import HyperoptExecutor
-from lightning_hpo.executors.programs import command_words, seed_of
-from lightning_hpo.executors.settings import SECTION_KEYS
-from lightning_hpo.overrides import combined
-from lightning_hpo.space.autogl import without_code
+from lightning_hpo.space.dialects.autogl import without_code
+from lightning_hpo.sweep.programs import command_words, seed_of
+from lightning_hpo.sweep.settings import SECTION_KEYS
 
 _CLI_SECTIONS = ("model", "data", "trainer", "optimizer", "lr_scheduler")
 _SECTIONS = (

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lightning_hpo.checks import integer
+from lightning_hpo.core.checks import integer
+from lightning_hpo.core.goal import loss_sign, parse_goal
 from lightning_hpo.curves.families import Array
 from lightning_hpo.curves.fitting import fit_families
 from lightning_hpo.curves.mixing import sample_weights
-from lightning_hpo.goal import loss_sign, parse_goal
 
 _FEWEST_POINTS = 3  # two fit every family exactly
 _MOST_POINTS = 64  # longer histories are averaged in bins, which bounds the cost

@@ -1,9 +1,9 @@
 """Running a study's trials: one coordinator, and workers of several kinds."""
 
 from lightning_hpo.executors.base import HyperoptExecutor
-from lightning_hpo.executors.cluster.executor import RayExecutor
 from lightning_hpo.executors.lightning import LightningExecutor, SerialExecutor
 from lightning_hpo.executors.ludwig_names import FiberExecutor, ParallelExecutor
+from lightning_hpo.executors.ray import RayExecutor
 
 executor_registry: dict[str, type[HyperoptExecutor]] = {
     "fiber": FiberExecutor,

@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lightning_hpo.checks import suggest
-from lightning_hpo.goal import loss_sign
-from lightning_hpo.metrics import logged_names, parse_split, split_and_rest
+from lightning_hpo.core.checks import suggest
+from lightning_hpo.core.goal import loss_sign
+from lightning_hpo.core.metrics import logged_names, parse_split, split_and_rest
 from lightning_hpo.samplers import HyperoptSampler
 
 Metric = str | Sequence[str]  # a list names several, each with its goal

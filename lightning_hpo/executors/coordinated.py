@@ -13,35 +13,29 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.assessors import Assessor, assessor_registry
-from lightning_hpo.checks import integer, known_keys, mapping, number
-from lightning_hpo.errors import ConfigError, under
-from lightning_hpo.executors import preflight
+from lightning_hpo.core.checks import integer, known_keys, mapping, number
+from lightning_hpo.core.errors import ConfigError, under
+from lightning_hpo.core.goal import default_goals
+from lightning_hpo.core.metrics import curve_names, logged_names, parse_metrics, parse_split
+from lightning_hpo.core.plain import plain
+from lightning_hpo.core.text import say
 from lightning_hpo.executors.base import HyperoptExecutor, Metric
-from lightning_hpo.executors.devices import DeviceRequest, Gpus
 from lightning_hpo.executors.ludwig_arguments import ARGUMENTS, read_data, read_options
-from lightning_hpo.executors.past import Past
-from lightning_hpo.executors.pool import Pool
-from lightning_hpo.executors.programs import pickled_code, source_digest, trial_config
-from lightning_hpo.executors.resuming import folder_for, folder_to_resume
-from lightning_hpo.executors.settings import (
-    LIMIT_KEYS,
-    SECTION_KEYS,
-    Limits,
-    describe,
-    duration,
-    plain,
-)
-from lightning_hpo.executors.sweep import Sweep, explaining_disk_trouble
-from lightning_hpo.executors.warm_start import earlier_configurations
-from lightning_hpo.goal import default_goals
-from lightning_hpo.metrics import curve_names, logged_names, parse_metrics, parse_split
+from lightning_hpo.runtime.messages import Job, Scoring
 from lightning_hpo.samplers import HyperoptSampler, sampler_registry
 from lightning_hpo.space import Parameters, Space, read_space, space_or_empty
-from lightning_hpo.space.autogl import without_code
+from lightning_hpo.space.dialects.autogl import without_code
 from lightning_hpo.study import Study
 from lightning_hpo.study.parts import goals_of
-from lightning_hpo.text import say
-from lightning_hpo.training.messages import Job, Scoring
+from lightning_hpo.sweep.past import Past
+from lightning_hpo.sweep.programs import pickled_code, source_digest, trial_config
+from lightning_hpo.sweep.resuming import folder_for, folder_to_resume
+from lightning_hpo.sweep.run import Sweep, explaining_disk_trouble
+from lightning_hpo.sweep.settings import LIMIT_KEYS, SECTION_KEYS, Limits, describe, duration
+from lightning_hpo.sweep.warm_start import earlier_configurations
+from lightning_hpo.workers import preflight
+from lightning_hpo.workers.devices import DeviceRequest, Gpus
+from lightning_hpo.workers.pool import Pool
 
 DEFAULT_BUDGET = 10.0
 

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from lightning_hpo.assessors import Assessor
-from lightning_hpo.checks import integer, keyword
-from lightning_hpo.errors import ConfigError
-from lightning_hpo.executors import preflight
+from lightning_hpo.core.checks import integer, keyword
+from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.executors.base import Metric
 from lightning_hpo.executors.coordinated import CoordinatedExecutor
-from lightning_hpo.executors.devices import DeviceRequest, Host
-from lightning_hpo.executors.local import LocalWorkers
-from lightning_hpo.executors.packing import Packer
-from lightning_hpo.executors.pool import LocalPool, Pool
-from lightning_hpo.executors.workers import InlineWorkers, WorkersHere
+from lightning_hpo.runtime.messages import Job
 from lightning_hpo.samplers import HyperoptSampler
-from lightning_hpo.training.messages import Job
+from lightning_hpo.workers import preflight
+from lightning_hpo.workers.base import InlineWorkers, WorkersHere
+from lightning_hpo.workers.devices import DeviceRequest, Host
+from lightning_hpo.workers.local import LocalWorkers
+from lightning_hpo.workers.packing import Packer
+from lightning_hpo.workers.pool import LocalPool, Pool
 
 
 def _local_pool(

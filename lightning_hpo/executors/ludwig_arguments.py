@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.errors import ConfigError
-from lightning_hpo.training.messages import Options
+from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.runtime.messages import Options
 
 _OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
 # They name files that we do not write, and steps that a Lightning model does not have.

@@ -5,15 +5,15 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 
 from lightning_hpo.assessors import Assessor
-from lightning_hpo.checks import number
+from lightning_hpo.core.checks import number
+from lightning_hpo.core.text import say
 from lightning_hpo.executors.base import Metric
-from lightning_hpo.executors.cluster.executor import RayExecutor, resource_amount
-from lightning_hpo.executors.devices import DeviceRequest
 from lightning_hpo.executors.lightning import LightningExecutor
-from lightning_hpo.executors.pool import Pool
+from lightning_hpo.executors.ray import RayExecutor, resource_amount
+from lightning_hpo.runtime.messages import Job
 from lightning_hpo.samplers import HyperoptSampler
-from lightning_hpo.text import say
-from lightning_hpo.training.messages import Job
+from lightning_hpo.workers.devices import DeviceRequest
+from lightning_hpo.workers.pool import Pool
 
 
 class ParallelExecutor(LightningExecutor):

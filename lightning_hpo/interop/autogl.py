@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from lightning_hpo.checks import keyword
+from lightning_hpo.core.checks import keyword
 from lightning_hpo.interop.autogl_encoding import Encoding
 from lightning_hpo.space import Parameters
 

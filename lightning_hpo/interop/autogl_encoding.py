@@ -6,8 +6,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_hpo.checks import integer
-from lightning_hpo.space import Category, Integer, Parameters, autogl, read_space
+from lightning_hpo.core.checks import integer
+from lightning_hpo.space import Category, Integer, Parameters, read_space
+from lightning_hpo.space.dialects import autogl
 
 
 class Encoding:

@@ -6,10 +6,10 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_hpo.errors import SweepError
-from lightning_hpo.goal import default_goals, parse_goals
+from lightning_hpo.core.errors import SweepError
+from lightning_hpo.core.goal import default_goals, parse_goals
+from lightning_hpo.core.metrics import curve_names
 from lightning_hpo.interop.ludwig import substitute_parameters, train
-from lightning_hpo.metrics import curve_names
 from lightning_hpo.space import Parameters
 
 
@@ -69,7 +69,7 @@ class LightningTrainer:
         self._logged = best.get("training", {}) | best.get("validation", {})
 
     def get_valid_score(self, dataset: Any = None) -> tuple[float, bool]:
-        from lightning_hpo.training.logged import require
+        from lightning_hpo.runtime.logged import require
 
         if self._logged is None:
             raise SweepError("There is no score yet; call `train` first.")

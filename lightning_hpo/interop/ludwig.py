@@ -7,23 +7,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_hpo.checks import known_keys, mapping
-from lightning_hpo.errors import ConfigError
-from lightning_hpo.executors.devices import DeviceRequest, Gpus
-from lightning_hpo.executors.ludwig_arguments import ARGUMENTS, read_data, read_options
-from lightning_hpo.executors.programs import trial_config
-from lightning_hpo.goal import default_goals, parse_goals
-from lightning_hpo.metrics import (
+from lightning_hpo.core.checks import known_keys, mapping
+from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.goal import default_goals, parse_goals
+from lightning_hpo.core.metrics import (
     curve_names,
     logged_names,
     parse_metrics,
     parse_split,
     split_and_rest,
 )
-from lightning_hpo.overrides import merged
+from lightning_hpo.core.overrides import merged
+from lightning_hpo.executors.ludwig_arguments import ARGUMENTS, read_data, read_options
+from lightning_hpo.sweep.programs import trial_config
+from lightning_hpo.workers.devices import DeviceRequest, Gpus
 
 if TYPE_CHECKING:
-    from lightning_hpo.training.experiment import Experiment
+    from lightning_hpo.runtime.experiment import Experiment
 
 
 def substitute_parameters(
@@ -72,7 +72,7 @@ def train(
     goal: str | None = None,
     **kwargs: Any,
 ) -> Experiment:
-    from lightning_hpo.training.experiment import Experiment
+    from lightning_hpo.runtime.experiment import Experiment
 
     if "command" in config or "function" in config:
         raise ConfigError(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from lightning_hpo.core.text import say
 from lightning_hpo.storage.files import replacing
-from lightning_hpo.text import say
 
 REPORT = "report.html"
 TABLE = "trials.csv"
@@ -25,9 +25,9 @@ def write_reports(folder: Path, strict: bool = False) -> None:
 
 
 def _write(folder: Path) -> None:
-    from lightning_hpo.reporting.report.page import report_page
-    from lightning_hpo.reporting.report.sources import read_folder
-    from lightning_hpo.reporting.report.table import as_csv, columns
+    from lightning_hpo.reporting.html.page import report_page
+    from lightning_hpo.reporting.html.sources import read_folder
+    from lightning_hpo.reporting.html.table import as_csv, columns
 
     facts = read_folder(folder)
     # Both can be made again, so neither is worth waiting for the disk.

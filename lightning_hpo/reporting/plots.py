@@ -8,21 +8,21 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
-from lightning_hpo.checks import integer, keyword
-from lightning_hpo.errors import ConfigError, SweepError
-from lightning_hpo.goal import parse_goal
-from lightning_hpo.reporting.report.curve_charts import curve_charts, forecasts
-from lightning_hpo.reporting.report.facts import Facts
-from lightning_hpo.reporting.report.findings import Findings
-from lightning_hpo.reporting.report.headline import summary
-from lightning_hpo.reporting.report.images import FORMATS, Chart, write
-from lightning_hpo.reporting.report.page import page
-from lightning_hpo.reporting.report.parameter_charts import ParameterCharts
-from lightning_hpo.reporting.report.sections import parallel_section
-from lightning_hpo.reporting.report.sources import read_statistics
+from lightning_hpo.core.checks import integer, keyword
+from lightning_hpo.core.errors import ConfigError, SweepError
+from lightning_hpo.core.goal import parse_goal
+from lightning_hpo.core.text import counted, printable
+from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.reporting.html.curve_charts import curve_charts, forecasts
+from lightning_hpo.reporting.html.facts import Facts
+from lightning_hpo.reporting.html.findings import Findings
+from lightning_hpo.reporting.html.headline import summary
+from lightning_hpo.reporting.html.images import FORMATS, Chart, write
+from lightning_hpo.reporting.html.page import page
+from lightning_hpo.reporting.html.parameter_charts import ParameterCharts
+from lightning_hpo.reporting.html.sections import parallel_section
+from lightning_hpo.reporting.html.sources import read_statistics
 from lightning_hpo.storage.results import STATISTICS
-from lightning_hpo.text import counted, printable
-from lightning_hpo.trial import State, Trial
 
 Location = str | os.PathLike[str]
 

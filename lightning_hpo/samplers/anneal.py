@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from lightning_hpo.checks import number
+from lightning_hpo.core.checks import number
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.samplers.gaussian_process import Array
 from lightning_hpo.samplers.learning import LearningSampler

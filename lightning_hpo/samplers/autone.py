@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lightning_hpo.checks import integer, number
-from lightning_hpo.errors import ConfigError
+from lightning_hpo.core.checks import integer, number
+from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.samplers.base import Goal, SubsamplingSampler
 from lightning_hpo.samplers.gaussian_process import Array, Kernel, Prior, one_thread
 from lightning_hpo.samplers.history import History

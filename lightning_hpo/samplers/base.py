@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from lightning_hpo.checks import integer
-from lightning_hpo.errors import ConfigError
-from lightning_hpo.goal import parse_goals
+from lightning_hpo.core.checks import integer
+from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.goal import parse_goals
 from lightning_hpo.space import Parameters
 
 Goal = str | Sequence[str]  # a list has one for each of several metrics

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_hpo.checks import integer, number
+from lightning_hpo.core.checks import integer, number
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.samplers.gaussian_process import Array
 from lightning_hpo.samplers.hypervolume import best_rows

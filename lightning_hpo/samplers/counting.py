@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_hpo.checks import integer
+from lightning_hpo.core.checks import integer
 from lightning_hpo.samplers.base import Goal, HyperoptSampler
 from lightning_hpo.space import Parameters, read_space
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lightning_hpo.errors import under
+from lightning_hpo.core.errors import under
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.samplers.counting import CountedSampler
 from lightning_hpo.space import Lattice, Parameters

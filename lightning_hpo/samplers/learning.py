@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_hpo.goal import loss_sign
+from lightning_hpo.core.goal import loss_sign
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.samplers.counting import SeededSampler
 from lightning_hpo.samplers.gaussian_process import Array, one_thread

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_hpo.checks import accepted_options, construct, keyword
-from lightning_hpo.errors import ConfigError
+from lightning_hpo.core.checks import accepted_options, construct, keyword
+from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.samplers.gaussian_process import Array
 from lightning_hpo.samplers.learning import LearningSampler

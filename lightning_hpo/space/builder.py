@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lightning_hpo.checks import BOOLEAN_WORDS, integer, mapping, suggest
-from lightning_hpo.errors import ConfigError, under
+from lightning_hpo.core.checks import BOOLEAN_WORDS, integer, mapping, suggest
+from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.space.dimensions import Category, Dimension, Integer, same_value
 from lightning_hpo.space.shapes import Condition, ListOf, Shape, Single
 from lightning_hpo.space.space import Space

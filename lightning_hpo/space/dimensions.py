@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_hpo.errors import ConfigError
+from lightning_hpo.core.errors import ConfigError
 
 MOST_GRID_STEPS = 1_000_000
 _NORMAL = NormalDist()

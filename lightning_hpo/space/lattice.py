@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lightning_hpo.errors import ConfigError
+from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.space.shapes import Condition
 
 _MOST_CASES = 20_000  # combinations of the values on which other dimensions depend

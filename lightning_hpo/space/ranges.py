@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_hpo.checks import integer, number
-from lightning_hpo.errors import ConfigError
+from lightning_hpo.core.checks import integer, number
+from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.space.dimensions import (
     MOST_GRID_STEPS,
     Category,

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from lightning_hpo.checks import mapping, take
-from lightning_hpo.errors import ConfigError, under
-from lightning_hpo.space import autogl, ludwig, nni
+from lightning_hpo.core.checks import mapping, take
+from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.space.builder import Builder
+from lightning_hpo.space.dialects import autogl, ludwig, nni
 from lightning_hpo.space.shapes import Shape
 from lightning_hpo.space.space import Space
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_hpo.errors import ConfigError
+from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.space.dimensions import Category, Dimension, Rounded, same_value
 from lightning_hpo.space.lattice import Lattice
 from lightning_hpo.space.shapes import Condition, Shape, Values

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lightning_hpo.errors import ConfigError, SweepError
+from lightning_hpo.core.errors import ConfigError, SweepError
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.journal import JOURNAL, read_events
 

@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.errors import SweepError
-from lightning_hpo.metrics import curve_names
+from lightning_hpo.core.errors import SweepError
+from lightning_hpo.core.metrics import curve_names
+from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.storage.journal import (
     JOURNAL,
     VERSION,
@@ -19,7 +20,6 @@ from lightning_hpo.storage.journal import (
     events_in,
     read_events,
 )
-from lightning_hpo.trial import State, Trial
 
 _RUN = "run-"
 _TIME = "%Y%m%d-%H%M%S"

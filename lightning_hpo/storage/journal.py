@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.errors import SweepError
-from lightning_hpo.trial import State, Trial
+from lightning_hpo.core.errors import SweepError
+from lightning_hpo.core.trial import State, Trial
 
 VERSION = 1
 JOURNAL = "journal"

@@ -11,12 +11,12 @@ from typing import Any
 
 import yaml
 
-from lightning_hpo.overrides import merged
-from lightning_hpo.pareto import pareto_front
+from lightning_hpo.core.overrides import merged
+from lightning_hpo.core.pareto import pareto_front
+from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.storage.files import replacing
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.storage.journal import Record
-from lightning_hpo.trial import State, Trial
 
 STATISTICS = "hyperopt_statistics.json"
 BEST_CONFIG = "best.yaml"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from collections import deque
 
-from lightning_hpo.trial import Trial
+from lightning_hpo.core.trial import Trial
 
 _RECENT_STARTS = 15
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.study.costs import Costs
-from lightning_hpo.trial import State, Trial
 
 _LEAST_FAILURE_COST = 0.05  # in full trainings, so that a sweep of failures ends
 _TIME_MARGIN = 1.15  # trials slow each other down, and the results have to be written

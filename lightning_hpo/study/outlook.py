@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from lightning_hpo.assessors.ladder import Ladder
+from lightning_hpo.core.trial import Trial
 from lightning_hpo.samplers.surrogate import USUAL_SLOPE, Results, Surrogate
 from lightning_hpo.space import Space
-from lightning_hpo.trial import Trial
 
 _OPENING = 12  # runs to compare before any is promoted
 _FEWEST_IN_OPENING = 4

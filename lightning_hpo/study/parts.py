@@ -6,8 +6,8 @@ from typing import Any
 
 from lightning_hpo.assessors import Assessor, assessor_registry
 from lightning_hpo.assessors.base import stated_mode
-from lightning_hpo.checks import accepted_options, integer, keyword
-from lightning_hpo.goal import agreed_goals, parse_goals
+from lightning_hpo.core.checks import accepted_options, integer, keyword
+from lightning_hpo.core.goal import agreed_goals, parse_goals
 from lightning_hpo.samplers import HyperoptSampler, sampler_registry
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.samplers.optuna import wrap_optuna

@@ -8,12 +8,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.samplers import BayesSampler, HyperoptSampler
 from lightning_hpo.samplers.base import SubsamplingSampler
 from lightning_hpo.samplers.learning import LearningSampler
 from lightning_hpo.space import Space
 from lightning_hpo.study.outlook import Outlook
-from lightning_hpo.trial import State, Trial
 
 _CARRIED_OVER = 4  # a third of the opening, so that a task that has changed is still explored
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from lightning_hpo.assessors.ladder import Ladder
 from lightning_hpo.assessors.rungs import Plan
-from lightning_hpo.goal import loss_sign
-from lightning_hpo.pareto import dominates
+from lightning_hpo.core.goal import loss_sign
+from lightning_hpo.core.pareto import dominates
+from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.study.limits import Limits
-from lightning_hpo.trial import State, Trial
 
 
 class Roster:

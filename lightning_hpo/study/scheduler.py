@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from lightning_hpo.core.trial import Trial
 from lightning_hpo.study.allocation import Allocation
 from lightning_hpo.study.limits import Stretch
 from lightning_hpo.study.roster import Roster
-from lightning_hpo.trial import Trial
 
 
 class Scheduler:

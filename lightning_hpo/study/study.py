@@ -10,9 +10,10 @@ from typing import Any
 from lightning_hpo.assessors import Assessor, HalvingAssessor
 from lightning_hpo.assessors.base import is_good
 from lightning_hpo.assessors.foreign import as_assessor
-from lightning_hpo.checks import integer, number
-from lightning_hpo.errors import ConfigError
-from lightning_hpo.pareto import pareto_front
+from lightning_hpo.core.checks import integer, number
+from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.pareto import pareto_front
+from lightning_hpo.core.trial import Decision, State, Trial
 from lightning_hpo.samplers import BayesSampler, HyperoptSampler
 from lightning_hpo.samplers.base import Goal, SubsamplingSampler
 from lightning_hpo.space import Parameters, space_or_empty
@@ -23,7 +24,6 @@ from lightning_hpo.study.parts import assemble
 from lightning_hpo.study.proposals import GuidedProposals, Proposals, best_few
 from lightning_hpo.study.roster import Roster
 from lightning_hpo.study.scheduler import Scheduler
-from lightning_hpo.trial import Decision, State, Trial
 
 _TIME_FOR_ALL_DATA = 2 / 3  # the share of a time limit that trials on fractions must leave
 

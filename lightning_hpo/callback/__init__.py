@@ -1,0 +1,1 @@
+"""The public callback, and how it follows a Trainer."""

@@ -1,0 +1,1 @@
+"""What depends on the installed versions of Lightning and torch."""

@@ -1,0 +1,1 @@
+"""Trials, goals, errors and checks, which every other package uses."""

@@ -1,0 +1,23 @@
+"""Trade-offs between several metrics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from lightning_hpo.core.trial import Trial
+
+
+def dominates(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether the first losses are nowhere higher, and somewhere lower."""
+    return all(a <= b for a, b in zip(first, second, strict=True)) and tuple(first) != tuple(second)
+
+
+def pareto_front(trials: Iterable[Trial]) -> list[Trial]:
+    """The trials that no other beats on every metric, best on the first metric first."""
+    entries = sorted((trial.losses, trial.id, trial) for trial in trials if trial.can_win)
+    front: list[tuple[tuple[float, ...], Trial]] = []
+    for losses, _, trial in entries:
+        if math.inf not in losses and not any(dominates(each, losses) for each, _ in front[::-1]):
+            front.append((losses, trial))
+    return [trial for _, trial in front]

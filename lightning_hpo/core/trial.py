@@ -1,0 +1,116 @@
+"""What is known about one configuration's training."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from lightning_hpo.core.goal import loss_sign
+
+
+class _TextEnum(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Decision(_TextEnum):
+    CONTINUE = "continue"
+    PAUSE = "pause"
+    STOP = "stop"
+
+
+class State(_TextEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    QUEUED = "queued"  # cut off by a crash or a signal; it goes on before anything else
+    COMPLETED = "completed"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+    @property
+    def ended(self) -> bool:
+        return self in (State.COMPLETED, State.STOPPED, State.FAILED)
+
+
+@dataclass
+class Trial:
+    """A step is one report of the metric, and steps count from 1."""
+
+    id: int
+    parameters: dict[str, Any]
+    goal: str
+    state: State = State.RUNNING
+    values: list[float] = field(default_factory=list)
+    best_step: int = 0  # the first step with the best finite value; 0 if there is none
+    horizon: int | None = None  # steps in a full run, where the Trainer's limits say
+    earliest: int = 1  # the first step at which it may be paused or stopped
+    reports_per_epoch: float = 1.0
+    lost_steps: int = 0  # trained, then given up along with a checkpoint
+    seconds: float = 0.0  # training and validating
+    overhead: float = 0.0  # seconds of starting, saving and resuming
+    starts: int = 1
+    reason: str | None = None  # why it was stopped
+    error: str | None = None
+    fraction: float = 1.0  # of the training data
+    other_goals: tuple[str, ...] = ()  # of any further metrics
+    other_values: list[tuple[float, ...]] = field(default_factory=list)  # at each step
+    # A score on the training or the test split is known only once the trial has ended.
+    is_scored_at_end: bool = False
+    final_score: float | None = None
+
+    @property
+    def steps(self) -> int:
+        return len(self.values)
+
+    @property
+    def best_value(self) -> float | None:
+        return self.values[self.best_step - 1] if self.best_step else None
+
+    @property
+    def score(self) -> float | None:
+        """The best value so far, unless the trial is scored at its end."""
+        return self.final_score if self.is_scored_at_end else self.best_value
+
+    @property
+    def loss(self) -> float:
+        """The score, turned so that lower is better; infinite if there is none."""
+        return _as_loss(self.score, self.goal)
+
+    @property
+    def scores(self) -> tuple[float | None, ...]:
+        """The score, and then the further metrics at its step: those of one set of weights."""
+        if not (self.other_goals and self.best_step):
+            return (self.score, *(None for _ in self.other_goals))
+        return (self.score, *self.other_values[self.best_step - 1])
+
+    @property
+    def losses(self) -> tuple[float, ...]:
+        return tuple(map(_as_loss, self.scores, (self.goal, *self.other_goals)))
+
+    @property
+    def can_win(self) -> bool:
+        return self.state is not State.FAILED and self.fraction == 1 and self.score is not None
+
+    def record(self, value: float, others: Sequence[float] = ()) -> None:
+        is_best = _as_loss(value, self.goal) < _as_loss(self.best_value, self.goal)
+        self.values.append(value)
+        if self.other_goals:
+            self.other_values.append(tuple(others))
+        if is_best:
+            self.best_step = self.steps
+
+    def rewind(self, steps: int) -> None:
+        """Forget the values after `steps`, which are newer than the trial's checkpoint."""
+        if steps >= self.steps:
+            return
+        self.lost_steps += self.steps - steps
+        del self.values[steps:], self.other_values[steps:]
+        losses = [math.inf, *(_as_loss(value, self.goal) for value in self.values)]
+        self.best_step = losses.index(min(losses))
+
+
+def _as_loss(value: float | None, goal: str) -> float:
+    return loss_sign(goal) * value if value is not None and math.isfinite(value) else math.inf

@@ -1,0 +1,143 @@
+"""All that a report is made from, whichever file it was read from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from lightning_hpo.core.metrics import split_and_rest
+from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.reporting.html.axes import Axis, parameter_axis
+from lightning_hpo.space import space_or_empty
+from lightning_hpo.storage.results import ranked
+
+T = TypeVar("T")
+
+
+class Stay(NamedTuple):
+    """A trial's time in a worker, in seconds of the sweep's running."""
+
+    start: float
+    end: float
+    trial: int
+    gpus: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """One dimension of the space. A trial in which it was inactive has no value."""
+
+    name: str
+    axis: Axis
+    values: dict[int, Any]
+
+    @cached_property
+    def positions(self) -> dict[int, float]:
+        pairs = ((trial, self.axis.position(value)) for trial, value in self.values.items())
+        return {trial: position for trial, position in pairs if position is not None}
+
+    @cached_property
+    def varies(self) -> bool:
+        return len(set(self.positions.values())) > 1
+
+
+@dataclass
+class Facts:
+    name: str
+    settings: dict[str, Any]  # the `hyperopt` section; only `metric` and `goal` are always there
+    trials: list[Trial]  # a trial's id is its index
+    baseline: int | None = None
+    unit: str = "epoch"  # or "report", where the length of an epoch is not known
+    spent: float | None = None  # in full trainings
+    seconds: float = 0.0
+    outcome: str | None = None  # None while the sweep runs, or if it died
+    stays: list[Stay] = field(default_factory=list)
+    # By trial: the time of each report, and then of its end.
+    times: dict[int, list[float]] = field(default_factory=dict)
+
+    @property
+    def metric(self) -> str:
+        """The name of the score."""
+        split, name = self.settings.get("split", "validation"), str(self.settings["metric"])
+        return name if split == "validation" else f"{split} {split_and_rest(name)[1]}"
+
+    @property
+    def curve_metric(self) -> str:
+        """The name of the reported values, which are the validation split's."""
+        name = str(self.settings["metric"])
+        return name if name == self.metric else f"validation {split_and_rest(name)[1]}"
+
+    @property
+    def metrics(self) -> list[str]:
+        return [self.metric, *map(str, self.settings.get("other_metrics", ()))]
+
+    @property
+    def goal(self) -> str:
+        return str(self.settings["goal"])
+
+    @cached_property
+    def ranking(self) -> list[Trial]:
+        return ranked(self.trials)
+
+    @cached_property
+    def best(self) -> Trial | None:
+        return next((trial for trial in self.ranking[:1] if trial.can_win), None)
+
+    @property
+    def own(self) -> Trial | None:
+        """The user's own configuration, if it has a score."""
+        own = None if self.baseline is None else self.trials[self.baseline]
+        return own if own and own.can_win else None
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        space = space_or_empty(self.settings.get("parameters"))  # a history folder has none
+        columns: dict[str, dict[int, Any]] = {name: {} for name in space.dimensions}
+        for trial in self.trials:
+            unstated = {str(k): v for k, v in trial.parameters.items() if k not in space.shapes}
+            for name, value in (space.split(trial.parameters) | unstated).items():
+                columns.setdefault(name, {})[trial.id] = value
+        return [
+            Parameter(name, parameter_axis(space.dimensions.get(name), [*values.values()]), values)
+            for name, values in columns.items()
+            if values
+        ]
+
+    @cached_property
+    def varied(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.varies]
+
+    def horizon(self, trial: Trial) -> int | None:
+        """The steps in its full training."""
+        return trial.horizon or self.usual_horizon
+
+    @cached_property
+    def usual_horizon(self) -> int | None:
+        """Where the Trainer sets no limit, a full training is as long as the first one was."""
+        return next((t.steps for t in self.trials if t.state is State.COMPLETED and t.steps), None)
+
+    def status(self, trial: Trial) -> str:
+        if trial.state is State.QUEUED:
+            return "cut off" if self.outcome else "unfinished"
+        return "stopped" if trial.state is State.PAUSED and self.outcome else str(trial.state)
+
+    def reason(self, trial: Trial) -> str | None:
+        """Why it did not train to its end, unless it failed."""
+        if trial.state is State.PAUSED:
+            return "other trials were more promising"
+        if trial.state is State.QUEUED:
+            return "the sweep ended first" if self.outcome else "it is running, or was cut off"
+        return trial.reason
+
+
+def epoch_at(trial: Trial, step: int) -> float:
+    return round(step / (trial.reports_per_epoch or 1), 4)
+
+
+def spread_out(items: Sequence[T], most: int) -> list[T]:
+    """At most so many of them, evenly spaced from the first to the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]

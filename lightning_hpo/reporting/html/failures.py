@@ -1,0 +1,75 @@
+"""Failures that share a cause, and the values that go with them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lightning_hpo.core.text import describe_value, last_line, without_numbers
+from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.reporting.html.facts import Facts, Parameter
+
+_CHANCE = 0.02  # of blaming some parameter for failures that have nothing to do with any
+_LONGEST_TEXT = 300
+
+
+class Region(NamedTuple):
+    parameter: str
+    condition: str  # "≥ 0.3"
+    others: int  # trials in it that did not fail so
+
+
+class Cause(NamedTuple):
+    text: str
+    trials: list[int]
+    region: Region | None
+
+
+def causes(facts: Facts) -> list[Cause]:
+    """The commonest first. A lone failure counts only if nothing else worked."""
+    groups: dict[str, list[tuple[int, str]]] = {}
+    for trial in facts.trials:
+        if text := _what_went_wrong(trial, facts.curve_metric)[:_LONGEST_TEXT]:
+            groups.setdefault(without_numbers(text), []).append((trial.id, text))
+    found = []
+    for group in sorted(groups.values(), key=len, reverse=True):
+        trials = [trial for trial, _ in group]
+        if len(trials) > 1 or facts.best is None:
+            found.append(Cause(group[0][1], trials, _likeliest_region(facts, trials)))
+    return found
+
+
+def _what_went_wrong(trial: Trial, metric: str) -> str:
+    if trial.state is State.FAILED:
+        return last_line(trial.error or "It gave no error.")
+    if trial.values and not math.isfinite(trial.values[-1]):
+        return f"{metric} became NaN or infinite."
+    return ""
+
+
+def _likeliest_region(facts: Facts, failed: list[int]) -> Region | None:
+    regions = [region for parameter in facts.varied for region in _regions(parameter, failed)]
+    if not regions:
+        return None
+    region = min(regions, key=lambda each: each.others)
+    # The chance that so many trials, drawn at random, would all lie in a region so small.
+    count = len(failed)
+    chance = math.comb(count + region.others, count) / math.comb(len(facts.trials), count)
+    return region if chance * len(regions) < _CHANCE else None
+
+
+def _regions(parameter: Parameter, failed: list[int]) -> Iterator[Region]:
+    """The smallest stretches from either end, or the one value, that hold all of these trials."""
+    positions = parameter.positions
+    if not all(trial in positions for trial in failed):
+        return
+    lowest, highest = (pick(failed, key=positions.__getitem__) for pick in (min, max))
+    low, high = positions[lowest], positions[highest]
+    stretches = [("=", lowest, low, high)] if low == high else []
+    if parameter.axis.is_ordered:
+        stretches += [("≥", lowest, low, 1.0), ("≤", highest, 0.0, high)]
+    for sign, trial, start, end in stretches:
+        inside = sum(start <= position <= end for position in positions.values())
+        condition = f"{sign} {describe_value(parameter.values[trial])}"
+        yield Region(parameter.name, condition, inside - len(failed))

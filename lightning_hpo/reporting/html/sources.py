@@ -1,0 +1,88 @@
+"""Reads the facts from a folder's journal, or from `hyperopt_statistics.json`."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from lightning_hpo.core.errors import ConfigError, SweepError
+from lightning_hpo.core.goal import parse_goal
+from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.reporting.html.facts import Facts, Stay
+from lightning_hpo.storage.history import folder_events
+from lightning_hpo.storage.journal import Record
+from lightning_hpo.storage.results import STATISTICS, forget_unsaved_best
+
+
+def read_folder(folder: Path) -> Facts:
+    record, spent, outcome = Record(), None, None
+    stays: list[Stay] = []
+    latest_stay: dict[int, int] = {}
+    times: dict[int, list[float]] = {}
+    for event in folder_events(folder):
+        record.apply(event)
+        kind, time, trial = event["event"], event["time"], event.get("trial", -1)
+        spent = event.get("spent")
+        if kind in ("sweep", "close"):
+            outcome = event.get("outcome")
+        elif kind == "start":
+            latest_stay[trial] = len(stays)
+            stays.append(Stay(time, time, trial, tuple(event.get("gpus", ()))))
+            del times.setdefault(trial, [])[event["step"] :]
+        elif "trial" in event:
+            stays[latest_stay[trial]] = stays[latest_stay[trial]]._replace(end=time)
+            if kind in ("report", "end"):
+                times[trial].append(time)
+    if record.header is None:
+        raise SweepError(f"{folder} holds no journal of a sweep, or of runs with `history`.")
+    if "id" in record.header:  # a sweep, whose best must be the one in best.yaml
+        for each in record.trials:
+            forget_unsaved_best(folder, each)
+    return Facts(
+        name=folder.absolute().name,
+        settings=record.header["hyperopt"],
+        trials=record.trials,
+        baseline=record.baseline,
+        spent=spent,
+        seconds=record.seconds,
+        outcome=outcome,
+        stays=stays,
+        times=times,
+    )
+
+
+def read_statistics(path: Path) -> Facts:
+    """Ours or Ludwig's, whose trials all trained to their end."""
+    try:
+        statistics = json.loads(path.read_bytes())
+        settings, results = statistics["hyperopt_config"], statistics["hyperopt_results"]
+        goal = parse_goal(settings.get("goal", "minimize"))
+        settings = {"metric": "loss"} | settings | {"goal": goal, "other_metrics": []}
+        ids = [int(result.get("trial_id", index)) for index, result in enumerate(results)]
+        # The file leaves out the trials that had not reported yet.
+        trials = [Trial(index, {}, goal, State.QUEUED) for index in range(max(ids, default=-1) + 1)]
+        for index, result in zip(ids, results, strict=True):
+            trials[index] = _trial(index, result, goal)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ConfigError(
+            f"{path} is not a {STATISTICS}, with `hyperopt_config` and with `parameters` and "
+            f"`metric_score` in each of its `hyperopt_results` ({type(error).__name__}: {error})."
+        ) from None
+    own = (index for index, result in zip(ids, results, strict=True) if result.get("baseline"))
+    name = path.absolute().parent.name
+    return Facts(name, settings, trials, next(own, None), unit="report", outcome="finished")
+
+
+def _trial(index: int, result: dict[str, Any], goal: str) -> Trial:
+    trial = Trial(index, dict(result["parameters"]), goal, State(result.get("status", "completed")))
+    for value in result.get("curve", ()):
+        trial.record(math.nan if value is None else float(value))
+    score = math.nan if result["metric_score"] is None else float(result["metric_score"])
+    trial.is_scored_at_end, trial.final_score = True, score if math.isfinite(score) else None
+    trial.fraction = float(result.get("data_fraction", 1.0))
+    trial.reason, trial.error = result.get("reason"), result.get("error")
+    return trial

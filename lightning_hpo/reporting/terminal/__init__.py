@@ -1,0 +1,1 @@
+"""The live display, `status` and the closing summary."""

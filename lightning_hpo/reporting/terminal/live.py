@@ -1,0 +1,74 @@
+"""Shows a running sweep: as a board where one can be redrawn, and otherwise as plain lines."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from lightning_hpo.core.text import say
+from lightning_hpo.reporting.terminal.news import Item, News
+from lightning_hpo.reporting.terminal.progress import RUNNING, Progress
+from lightning_hpo.reporting.terminal.screens import Screen, find_screen, is_terminal
+
+_MOST_TIME_FOR_DRAWING = 0.02  # as a share of the coordinator's
+# A log gets an overview after a tenth of the time so far, within these bounds.
+_SECONDS_BETWEEN_OVERVIEWS = (60.0, 900.0)
+_SECONDS_BETWEEN_OVERVIEWS_ON_A_TERMINAL = 10.0
+
+
+def open_display(earlier: Iterable[dict[str, Any]]) -> LiveDisplay:
+    return LiveDisplay(Progress(earlier))
+
+
+class LiveDisplay:
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._news = progress, News(progress)
+        self._screen: Screen | None = None
+        self._unshown: list[Item] = []
+        self._next_draw = 0.0
+        self._overview_at = progress.seconds
+        self._is_on_terminal = is_terminal(sys.stdout)
+
+    def on_event(self, event: dict[str, Any]) -> None:
+        self._progress.apply(event)
+        if event["event"] == "sweep":
+            self._screen = find_screen(event["hyperopt"]["executor"]["type"] == "serial")
+        for item in self._news.about(event):
+            if self._screen is None:
+                _say(item)
+            else:
+                self._unshown.append(item)
+        if event["event"] == "notice":
+            self._next_draw = 0.0
+
+    def tick(self, seconds: float) -> None:
+        self._progress.seconds = seconds
+        if self._screen is None:
+            if seconds - self._overview_at >= self._seconds_between_overviews():
+                self._overview_at = seconds
+                _say(self._news.overview())
+        elif seconds >= self._next_draw:
+            began, news, self._unshown = time.thread_time(), self._unshown, []
+            self._screen.draw(self._progress, news)
+            rest = (time.thread_time() - began) / _MOST_TIME_FOR_DRAWING
+            self._next_draw = seconds + max(rest, self._screen.seconds_between_draws)
+
+    def close(self) -> None:
+        if self._progress.state == RUNNING:  # an error or a second Ctrl-C is on its way up
+            self._progress.end("interrupted")
+        if self._screen is None:
+            _say(self._news.overview())
+        else:
+            self._screen.close(self._progress, self._unshown)
+
+    def _seconds_between_overviews(self) -> float:
+        if self._is_on_terminal:
+            return _SECONDS_BETWEEN_OVERVIEWS_ON_A_TERMINAL
+        shortest, longest = _SECONDS_BETWEEN_OVERVIEWS
+        return min(max(self._overview_at / 10, shortest), longest)
+
+
+def _say(item: Item) -> None:
+    say(str(item))

@@ -1,0 +1,139 @@
+"""Plain lines about what happens in a sweep, few enough to read."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from lightning_hpo.core.text import counted, describe_parameters, last_line, without_numbers
+from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.reporting.terminal.cells import clock, one_line, roughly, score_text
+from lightning_hpo.reporting.terminal.progress import RUNNING, Progress
+
+_CURVES_TO_COMPARE = 4
+# Of each kind of line there may be this many at once, and then one in so many seconds.
+_BURST = 30
+_SECONDS_PER_LINE = 20.0
+
+
+class Item(NamedTuple):
+    seconds: float
+    headline: str
+    parameters: str = ""
+    why: str = ""
+    state: State | None = None  # in which a trial ended
+
+    @property
+    def stamp(self) -> str:
+        return f"[{clock(self.seconds)}] "
+
+    def __str__(self) -> str:
+        text = self.stamp + ": ".join(filter(None, (self.headline, self.parameters)))
+        return f"{text}\n{' ' * len(self.stamp)}{self.why}" if self.why else text
+
+
+class News:
+    """Call `about` with each event, after `progress` has had it."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.left_out = 0  # lines, since the last overview
+        self._progress = progress
+        self._epochs: dict[int, float] = {}
+        self._has_compared_curves = False
+        self._best_loss = math.inf
+        self._causes: set[str] = set()
+        self._allowances: dict[str, tuple[float, float]] = {}  # by kind: lines, and as of when
+
+    def about(self, event: dict[str, Any]) -> list[Item]:
+        kind, items, lines = event["event"], [], []
+        if kind == "report":
+            self._epochs[event["trial"]] = event["epoch"]
+        elif kind == "notice":
+            lines.append(event["text"])
+        elif kind == "cut" and event["cause"] and self._may_tell("retry"):
+            lines.append(f"trial {event['trial']} will be tried again: {last_line(event['cause'])}")
+        elif kind == "end":
+            trial = self._progress.trials[event["trial"]]
+            epoch = self._epochs.pop(trial.id, None)
+            if self._may_tell(self._kind_of_end(trial)):
+                items.append(self._describe_end(trial, epoch))
+        if kind in ("pause", "end") and not self._has_compared_curves:
+            lines += self._compare_first_curves()
+        return items + [Item(event["time"], one_line(line)) for line in lines]
+
+    def overview(self) -> Item:
+        progress = self._progress
+        parts = [
+            "" if progress.state == RUNNING else progress.state,
+            describe_limit(progress),
+            describe_time_left(progress),
+            ", ".join(f"{count} {state}" for state, count in progress.counts().items()),
+            *(describe_best(progress, best) for best in progress.leaders(1)),
+            f"{counted(self.left_out, 'line')} left out" if self.left_out else "",
+        ]
+        self.left_out = 0
+        return Item(progress.seconds, one_line("; ".join(filter(None, parts))))
+
+    def _kind_of_end(self, trial: Trial) -> str:
+        """A flood of ordinary endings must not hide a new best, or a new cause of failure."""
+        if trial.can_win and trial.loss < self._best_loss:
+            self._best_loss = trial.loss
+            return "best"
+        if trial.error and (cause := without_numbers(last_line(trial.error))) not in self._causes:
+            self._causes.add(cause)
+            return "failure"
+        return "end"
+
+    def _may_tell(self, kind: str) -> bool:
+        now = self._progress.seconds
+        lines, then = self._allowances.get(kind, (_BURST, now))
+        lines = min(lines + (now - then) / _SECONDS_PER_LINE, _BURST)
+        self._allowances[kind] = (lines - (lines >= 1), now)
+        self.left_out += lines < 1
+        return lines >= 1
+
+    def _compare_first_curves(self) -> list[str]:
+        curves = [trial.values for trial in self._progress.trials if trial.values]
+        self._has_compared_curves = len(curves) >= _CURVES_TO_COMPARE
+        steps = zip(*curves, strict=False)
+        if self._has_compared_curves and all(len(set(values)) == 1 for values in steps):
+            text = f"The first {len(curves)} trials report the very same values."
+            return [f"{text} Do the parameters reach the model?"]
+        return []
+
+    def _describe_end(self, trial: Trial, epoch: float | None) -> Item:
+        text = f"trial {trial.id} {trial.state}"
+        if trial.state is State.STOPPED and epoch is not None:
+            text += f" after epoch {round(epoch, 2):g}"
+        if trial.fraction < 1:
+            text += f" on {trial.fraction:.0%} of the data"
+        if trial.state is not State.FAILED and trial.score is not None:
+            text += f" with {self._progress.metric} {score_text(trial.score)}"
+        why = last_line(trial.error) if trial.error else trial.reason
+        text, parameters, why = map(
+            one_line, (text, describe_parameters(trial.parameters), why or "")
+        )
+        return Item(self._progress.seconds, text, parameters, why, trial.state)
+
+
+def describe_best(progress: Progress, best: Trial) -> str:
+    split = progress.settings.get("split", "validation")
+    where = "" if split == "validation" else f" on the {split} split"
+    return f"best {progress.metric} {score_text(best.score)}{where} (trial {best.id})"
+
+
+def describe_limit(progress: Progress) -> str:
+    limit, spent = progress.nearest_limit(), progress.spent
+    if limit is not None and limit.name == "budget":
+        return f"{limit.used:.1f} of {limit.total:g} full trainings spent"
+    parts = [] if spent is None else [f"{spent:.1f} full trainings spent"]
+    if limit is not None and limit.name == "time_limit":
+        parts.insert(0, f"time limit {clock(limit.total)}")
+    elif limit is not None:
+        parts.insert(0, f"{progress.samples} of {limit.total:g} trials")
+    return ", ".join(parts)
+
+
+def describe_time_left(progress: Progress) -> str:
+    seconds = progress.seconds_left()
+    return "" if seconds is None else f"about {roughly(seconds)} left"

@@ -1,0 +1,1 @@
+"""A sweep's settings, and the coordinator that carries it out."""

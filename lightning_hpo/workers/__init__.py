@@ -1,0 +1,1 @@
+"""Where trials run: on this machine or on Ray, and on which devices."""
