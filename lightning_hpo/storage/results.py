@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 import filecmp
+import heapq
 import itertools
 import json
 import shutil
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from lightning_hpo.core.overrides import merged
 from lightning_hpo.core.pareto import pareto_front
 from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.storage.best import (
+    BEST_CONFIG,
+    BEST_WEIGHTS,
+    STATISTICS,
+    Receipt,
+    saved_weights,
+    write_best,
+)
 from lightning_hpo.storage.files import replacing
-from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.storage.journal import Record
 
-STATISTICS = "hyperopt_statistics.json"
-BEST_CONFIG = "best.yaml"
-BEST_WEIGHTS = "best.ckpt"
+__all__ = [
+    "BEST_CONFIG",
+    "BEST_WEIGHTS",
+    "STATISTICS",
+    "ranked",
+    "share_statistics",
+    "write_results",
+]
 
 
 def ranked(trials: list[Trial]) -> list[Trial]:
@@ -35,22 +46,17 @@ def write_results(folder: Path) -> list[dict[str, Any]]:
     record = Record.read(folder)
     if record.header is None:
         return []
-    for trial in record.trials:
-        forget_unsaved_best(folder, trial)
+    forget_unsaved_best(folder, record.trials)
     trials = ranked([trial for trial in record.trials if trial.values or trial.state.ended])
     results = [_result(trial, record) for trial in trials]
     if record.header["hyperopt"].get("other_metrics"):
         front = {trial.id for trial in pareto_front(trials)}
         results = [result | {"pareto": result["trial_id"] in front} for result in results]
+    config = record.header["config"]
+    if record.gpus_per_trial and config.get("trainer", {}).get("devices") in (None, "auto"):
+        config = merged(config, {"trainer.devices": record.gpus_per_trial})  # not all there are
+    write_best(folder, trials[0] if trials and trials[0].can_win else None, config)
     _write_statistics(folder, record.header["hyperopt"], results)
-    if trials and trials[0].can_win:
-        config = record.header["config"]
-        if record.gpus_per_trial and config.get("trainer", {}).get("devices") in (None, "auto"):
-            config = merged(config, {"trainer.devices": record.gpus_per_trial})  # not all there are
-        _write_best(folder, trials[0], config)
-    else:
-        for name in (BEST_CONFIG, BEST_WEIGHTS):
-            (folder / name).unlink(missing_ok=True)
     return results
 
 
@@ -76,11 +82,26 @@ def _write_statistics(folder: Path, settings: Any, results: Any) -> None:
         file.write(text.encode())
 
 
-def forget_unsaved_best(folder: Path, trial: Trial) -> None:
-    """A trial that was cut off between its best report and saving it has not earned that score."""
-    at_its_best = trial.state is State.QUEUED and 0 < trial.best_step == trial.steps
-    if at_its_best and not trial_files(folder, trial.id).checkpoint("best", trial.steps).exists():
-        trial.rewind(trial.steps - 1)
+def forget_unsaved_best(folder: Path, trials: list[Trial]) -> None:
+    """An unfinished trial cannot win with a score whose weights were lost with its process.
+
+    It is taken back to the reports before that score. Where no trial has weights, as in a plain
+    loop that saves none, all scores stand.
+    """
+    has_best = (folder / BEST_WEIGHTS).exists()
+    if not has_best and not any(folder.glob("trials/*/hpo-best-*")):
+        return
+    receipt = Receipt.read(folder)
+    contenders = [(trial.loss, trial.id, trial) for trial in trials if trial.can_win]
+    heapq.heapify(contenders)
+    while contenders:
+        _, _, trial = heapq.heappop(contenders)
+        is_copied = has_best and receipt.is_for(trial)
+        if trial.state.ended or is_copied or saved_weights(folder, trial):
+            return
+        trial.rewind(trial.best_step - 1)
+        if trial.can_win:
+            heapq.heappush(contenders, (trial.loss, trial.id, trial))
 
 
 def _result(trial: Trial, record: Record) -> dict[str, Any]:
@@ -116,23 +137,3 @@ def _result(trial: Trial, record: Record) -> dict[str, Any]:
     elif trial.state is not State.COMPLETED:
         result["reason"] = trial.reason or "the sweep ended first"
     return result
-
-
-def _write_best(folder: Path, trial: Trial, config: dict[str, Any]) -> None:
-    files = trial_files(folder, trial.id)
-    if files.cli_config.exists():
-        text = files.cli_config.read_bytes()
-    else:
-        is_function = "function" in config
-        base = config if "model" in config else {}
-        best = trial.parameters if is_function else merged(base, trial.parameters)
-        text = yaml.safe_dump(best, sort_keys=False, allow_unicode=True, encoding="utf-8")
-    weights = files.checkpoint("best", trial.best_step)
-    if weights.exists():
-        with weights.open("rb") as source, replacing(folder / BEST_WEIGHTS) as file:
-            shutil.copyfileobj(source, file)
-    elif not (folder / BEST_CONFIG).exists() or (folder / BEST_CONFIG).read_bytes() != text:
-        # The user has tidied the trial's files away, and the old weights are another trial's.
-        (folder / BEST_WEIGHTS).unlink(missing_ok=True)
-    with replacing(folder / BEST_CONFIG) as file:
-        file.write(text)

@@ -38,8 +38,7 @@ def read_folder(folder: Path) -> Facts:
     if record.header is None:
         raise SweepError(f"{folder} holds no journal of a sweep, or of runs with `history`.")
     if "id" in record.header:  # a sweep, whose best must be the one in best.yaml
-        for each in record.trials:
-            forget_unsaved_best(folder, each)
+        forget_unsaved_best(folder, record.trials)
     return Facts(
         name=folder.absolute().name,
         settings=record.header["hyperopt"],
