@@ -6,7 +6,7 @@ import heapq
 import math
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
@@ -43,6 +43,8 @@ class Sweep:
     now: float = 0.0
     overhead: float = 0.0
     steps: int = 0
+    lets_go: bool = False
+    restarts: list = field(default_factory=list)
 
     def length(self, trial: Trial) -> int:
         return self.horizon(trial.parameters) if callable(self.horizon) else self.horizon
@@ -60,7 +62,10 @@ class Sweep:
         cold = self.workers
         while True:
             while len(events) < self.workers and (trial := self.study.ask(self.time_left)):
-                cost = self.start + (self.cold_start if cold > 0 else 0)
+                if self.lets_go and trial.steps:
+                    self.restarts.append((trial.id, trial.steps))
+                    self.study.restart(trial.id, 0)
+                cost = 0 if trial.steps else self.start + (self.cold_start if cold > 0 else 0)
                 cold -= 1
                 self.overhead += cost
                 heapq.heappush(events, (self.now + cost + 1, trial.id, cost))
@@ -92,7 +97,7 @@ class Sweep:
         )
         assert can_pause or decision != "pause"
         if decision == "continue" and step == length:
-            self.study.finish(trial.id)
+            self.study.finish(trial.id, score=1 + trial.id if trial.is_scored_at_end else None)
         return decision == "continue" and step < length
 
 
@@ -328,3 +333,38 @@ def test_any_sampler_works_with_any_assessor(sampler, assessor):
 def test_a_sampler_alone_trains_as_many_trials_as_the_budget(sampler):
     study = Sweep(Study(PLANE, sampler=sampler, budget=10), workers=3).run().study
     assert [trial.steps for trial in study.trials] == [27] * 10
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+@pytest.mark.parametrize("budget", [1, 2.5, 6])
+@pytest.mark.parametrize("score", ["best", "last"])
+def test_trials_that_train_again_get_further_within_the_budget(workers, budget, score):
+    for seed, curve in enumerate([crossing, learning, crossing]):
+        study = Study(PLANE, seed=seed, budget=budget, score=score)
+        sweep = Sweep(study, curve, workers=workers, lets_go=True).run()
+        assert len(set(sweep.restarts)) == len(sweep.restarts)
+        assert study.spent == pytest.approx(sweep.steps / 27)
+        assert budget - 2 < study.spent <= budget + 1e-6
+        assert study.leader.state is State.COMPLETED
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+@pytest.mark.parametrize("sampler", [None, "tpe"])
+def test_with_another_split_the_best_curve_ends_and_only_ended_trials_score(workers, sampler):
+    study = Study(PLANE, sampler=sampler, assessor="halving", budget=6, scored_at_end=True)
+    Sweep(study, crossing, workers=workers).run()
+    assert len(study.trials) > 20
+    assert min(study.trials, key=lambda trial: trial.best_value).state is State.COMPLETED
+    assert all((t.score is None) == (t.state is State.PAUSED) for t in study.trials)
+    assert study.leader is next(t for t in study.trials if t.state is State.COMPLETED)
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_with_the_last_value_a_lucky_start_does_not_win(workers):
+    def curve(p, progress):
+        return -p["x"] if progress < 0.05 else learning(p, progress)
+
+    study = Sweep(Study(PLANE, budget=10, score="last"), curve, workers=workers).run().study
+    assert all((t.score, t.scored_step) == (t.values[-1], t.steps) for t in study.trials)
+    assert study.leader.state is State.COMPLETED
+    assert study.spent <= 10 + 1e-6

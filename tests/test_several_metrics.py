@@ -17,11 +17,12 @@ SIZE = {
 def run(study, horizon=20):
     while trial := study.ask():
         size, luck = trial.parameters["size"], trial.parameters["luck"]
-        for step in range(1, horizon + 1):
+        for step in range(trial.steps + 1, horizon + 1):
             accuracy = size * (1 + luck) / 2 * (1 - 0.5 / step)
             if study.report(trial.id, [accuracy, size], horizon) != "continue":
                 break
-        study.finish(trial.id)
+        if trial.state != "paused":
+            study.finish(trial.id)
     return study
 
 
@@ -35,6 +36,12 @@ def test_stopping_saves_training_and_loses_none_of_the_front(seed, assessor):
     assert [(t.id, t.scores) for t in stopping.front] == [(t.id, t.scores) for t in whole.front]
     assert len(whole.front) > 2
     assert stopping.spent < 0.9 * whole.spent
+
+
+def test_the_default_search_pauses_but_not_the_front():
+    study = run(Study(SIZE, ["maximize", "minimize"], num_samples=25))
+    assert sum(trial.state == "paused" for trial in study.trials) > 3
+    assert {trial.state for trial in study.front} == {"completed"}
 
 
 def test_a_report_needs_a_value_for_each_goal():

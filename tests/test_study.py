@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import copy
 import math
+import threading
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_hpo import (
+    Assessor,
     BayesSampler,
     ConfigError,
     GridSampler,
@@ -19,7 +22,8 @@ from lightning_hpo import (
     Study,
 )
 from lightning_hpo.assessors.rungs import Plan, place_rungs
-from lightning_hpo.core.trial import State
+from lightning_hpo.core.trial import Decision, State
+from lightning_hpo.study.parts import never_finishes
 
 LINE = {"x": {"type": "float", "low": 0, "high": 1}}
 DOZEN = {"x": {"type": "int", "low": 1, "high": 12}}
@@ -219,7 +223,7 @@ def test_bad_calls_are_refused():
         (Plan(1), 0.25, [1]),
         (Plan(50), 0.25, [1, 4, 14, 30, 50]),
         (Plan(50, earliest=20), 0.25, [20, 30, 50]),
-        (Plan(50), 10, [50]),
+        (Plan(50), 10, [33, 50]),
         (Plan(40, reports_per_epoch=4), 0.25, [1, 4, 12, 24, 40]),
     ],
 )
@@ -250,3 +254,93 @@ def test_a_lone_run_on_the_upper_rungs_does_not_get_the_worst_trial_promoted():
             if study.report(trial.id, 1 + trial.parameters["x"], horizon=25) == "continue":
                 break
         assert trial.parameters["x"] < 0.5
+
+
+class StopsAfterThree(Assessor):
+    def __init__(self):
+        self.ended = 0
+
+    def assess_trial(self, trial_job_id, trial_history):
+        return Decision.STOP if self.ended >= 3 else Decision.CONTINUE
+
+    def trial_end(self, trial_job_id, success):
+        self.ended += 1
+
+
+def test_each_study_has_its_own_record_of_a_shared_assessor():
+    assessor = StopsAfterThree()
+    for goal in ("minimize", "maximize", "minimize"):
+        study = run(Study(LINE, goal, assessor=assessor, num_samples=5))
+        assert [trial.steps for trial in study.trials] == [HORIZON] * 3 + [1] * 2
+    assert assessor.ended == 5
+
+
+def test_an_assessor_that_cannot_be_copied_serves_one_study():
+    assessor = StopsAfterThree()
+    assessor.lock = threading.Lock()
+    Study(LINE, assessor=assessor)
+    with pytest.raises(ConfigError, match="Make a new one"):
+        Study(LINE, assessor=assessor)
+
+
+def test_samplers_that_need_a_limit_are_known():
+    class Endless(Counting):
+        def finished(self):
+            return False
+
+    endless = [None, Endless(), RandomSampler("minimize", LINE, None)]
+    finite = [Counting(), RandomSampler("minimize", LINE, 3), GridSampler("minimize", DOZEN)]
+    assert list(map(never_finishes, endless + finite)) == [True] * 3 + [False] * 3
+
+
+@pytest.mark.parametrize("horizon", [20.0, np.int64(20), np.float32(20), np.array(20)])
+def test_any_whole_number_is_a_horizon(horizon):
+    study = Study(LINE)
+    study.report(study.ask().id, np.float32(0.5), horizon)
+    assert repr((study.trials[0].horizon, study.trials[0].values)) == "(20, [0.5])"
+
+
+odd = st.sampled_from(
+    [None, True, "3", "x", b"1", 1j, [], [1.0], [[1, 2]], {}, {"a": 1}, 10**400, -1, 0, object()]
+) | st.one_of(
+    st.floats(),
+    st.integers(),
+    st.floats(width=32).map(np.float32),
+    st.integers(0, 40).map(np.int64),
+    st.lists(st.floats(), max_size=2).map(np.array),
+)
+REPORT_KEYS = [
+    "trial_id",
+    "value",
+    "horizon",
+    "earliest",
+    "reports_per_epoch",
+    "seconds",
+    "overhead",
+    "time_left",
+]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(st.sampled_from([*REPORT_KEYS, "score", "steps"]), odd), max_size=8))
+def test_odd_values_are_taken_or_refused_and_the_study_goes_on(calls):
+    study = Study(LINE, num_samples=10)
+    for key, value in calls:
+        if (trial := study.ask()) is None:
+            break
+        before = copy.deepcopy(trial)
+        try:
+            if key == "score":
+                study.finish(trial.id, score=value)
+            elif key == "steps":
+                study.restart(trial.id, value)
+            else:
+                study.report(**{"trial_id": trial.id, "value": 1, "horizon": HORIZON, key: value})
+        except ValueError:
+            assert trial == before
+        if trial.state is State.RUNNING:
+            train(study, trial)
+    for trial in run(study).trials:
+        assert {type(value) for value in trial.values} <= {float}
+        assert type(trial.horizon) in (int, type(None))
+    assert math.isfinite(study.spent)

@@ -7,6 +7,8 @@ from collections.abc import Hashable, Sequence
 from enum import Enum
 from typing import Any
 
+from lightning_hpo.core.trial import Decision
+
 
 class AssessResult(Enum):
     Good = True
@@ -51,6 +53,8 @@ class Assessor(ABC):
 
 def is_good(result: Any) -> bool:
     """NNI's own `AssessResult.Bad` is truthy, as any Enum's member is. None is no objection."""
+    if isinstance(result, str):
+        return result != Decision.STOP
     return result is None or bool(getattr(result, "value", result))
 
 

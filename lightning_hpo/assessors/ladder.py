@@ -19,7 +19,7 @@ class Run:
     id: int
     plan: Plan = field(default_factory=Plan)
     state: State = State.RUNNING
-    bests: list[float] = field(default_factory=list)  # the lowest loss so far, at each step
+    bests: list[float] = field(default_factory=list)  # the loss that counts, at each step
     marks: list[float] = field(default_factory=list)  # the same, at each rung that it has passed
     diverged: bool = False  # its last loss is not finite
 
@@ -50,7 +50,8 @@ class Rung:
 class Ladder:
     """A rung is a fraction of a run, so that runs of different lengths can be compared."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_best: bool = True) -> None:
+        self._keeps_best = keeps_best
         self.runs: list[Run] = []
         self.rungs = [Rung(1.0)]
         self.running: set[int] = set()
@@ -72,6 +73,7 @@ class Ladder:
         """Record a run's next losses, and say whether it has reached a rung."""
         best, level = run.loss, len(run.marks)
         for loss in losses:
+            best = best if self._keeps_best else math.inf
             best = loss if -math.inf < loss < best else best
             run.bests.append(best)
             run.diverged = not math.isfinite(loss)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import dataclass
 
 _MOST_RATIO = 4  # from one rung to the next
 _LATE_LOOK = 0.6  # of a run; by then a warm-up is over, and there is still training to save
 _SHORTEST_LOOK = 1 / 64  # of a run; less than that says little, however many reports it holds
-_MOST_OVERHEAD = 0.2  # per unit of training, which is a sixth of the whole time
+_DEAREST_START = 1 / 3  # of the first look; with later training, that is under a fifth of the time
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,8 @@ class Plan:
 def place_rungs(plan: Plan, start_cost: float) -> tuple[float, ...]:
     """Rungs in geometric steps and one late one, as fractions of a run; the last is its end.
 
-    The first is as early as it can be, given that a start costs `start_cost` reports' time and
-    that each stretch between rungs gets about the same training.
+    The first is as early as it can be, given that a new trial's start costs `start_cost` reports'
+    time. Going on from a pause is free.
     """
     horizon = plan.horizon or 1
     first = max(1.0, plan.earliest, _SHORTEST_LOOK * horizon)
@@ -41,10 +40,8 @@ def place_rungs(plan: Plan, start_cost: float) -> tuple[float, ...]:
         count = math.ceil(math.log(horizon / first, _MOST_RATIO) - 1e-9)
         spaced = [first / horizon * (horizon / first) ** (k / count) for k in range(count)]
         late = [_LATE_LOOK] if spaced[-1] <= _LATE_LOOK * 3 / 4 else []
-        for fractions in (spaced + late, spaced):
-            steps = sorted({*map(plan.step_at, fractions), horizon})
-            shares = [start_cost / (end - start) for start, end in itertools.pairwise([0, *steps])]
-            if sum(shares) <= _MOST_OVERHEAD * len(shares):
-                return tuple(step / horizon for step in steps)
+        steps = sorted({*map(plan.step_at, spaced + late), horizon})
+        if start_cost <= _DEAREST_START * steps[0]:
+            return tuple(step / horizon for step in steps)
         first = max(first + 1, first * 1.15)
     return (1.0,)

@@ -15,7 +15,9 @@ def dominates(first: Sequence[float], second: Sequence[float]) -> bool:
 
 def pareto_front(trials: Iterable[Trial]) -> list[Trial]:
     """The trials that no other beats on every metric, best on the first metric first."""
-    entries = sorted((trial.losses, trial.id, trial) for trial in trials if trial.can_win)
+    scored = [trial for trial in trials if trial.can_win]
+    settled = [trial for trial in scored if not trial.is_provisional]
+    entries = sorted((trial.losses, trial.id, trial) for trial in settled or scored)
     front: list[tuple[tuple[float, ...], Trial]] = []
     for losses, _, trial in entries:
         if math.inf not in losses and not any(dominates(each, losses) for each, _ in front[::-1]):

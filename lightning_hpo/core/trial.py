@@ -6,9 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, Literal
 
 from lightning_hpo.core.goal import loss_sign
+
+ScoreRule = Literal["best", "last"]
+SCORE_RULES: tuple[ScoreRule, ...] = ("best", "last")
 
 
 class _TextEnum(str, Enum):
@@ -48,9 +51,9 @@ class Trial:
     horizon: int | None = None  # steps in a full run, where the Trainer's limits say
     earliest: int = 1  # the first step at which it may be paused or stopped
     reports_per_epoch: float = 1.0
-    lost_steps: int = 0  # trained, then given up along with a checkpoint
+    lost_steps: int = 0  # trained, then given up, so that they had to be trained again
     seconds: float = 0.0  # training and validating
-    overhead: float = 0.0  # seconds of starting, saving and resuming
+    overhead: float = 0.0  # seconds of starting its processes
     starts: int = 1
     reason: str | None = None  # why it was stopped
     error: str | None = None
@@ -60,6 +63,8 @@ class Trial:
     # A score on the training or the test split is known only once the trial has ended.
     is_scored_at_end: bool = False
     final_score: float | None = None
+    score_rule: ScoreRule = "best"  # which of its values counts
+    recovered: bool = False  # it went on from a checkpoint that could not be checked whole
 
     @property
     def steps(self) -> int:
@@ -70,9 +75,21 @@ class Trial:
         return self.values[self.best_step - 1] if self.best_step else None
 
     @property
+    def scored_step(self) -> int:
+        """The step whose value counts and whose weights are kept; 0 if there is none."""
+        if self.score_rule == "best":
+            return self.best_step
+        return self.steps if self.values and math.isfinite(self.values[-1]) else 0
+
+    @property
+    def curve_score(self) -> float | None:
+        """The reported value that counts: the best so far, or the latest."""
+        return self.values[self.scored_step - 1] if self.scored_step else None
+
+    @property
     def score(self) -> float | None:
-        """The best value so far, unless the trial is scored at its end."""
-        return self.final_score if self.is_scored_at_end else self.best_value
+        """The value that counts, unless the trial is scored at its end."""
+        return self.final_score if self.is_scored_at_end else self.curve_score
 
     @property
     def loss(self) -> float:
@@ -80,15 +97,33 @@ class Trial:
         return _as_loss(self.score, self.goal)
 
     @property
+    def other_scores(self) -> tuple[float | None, ...]:
+        """The further metrics at the scored step, so that all belong to one set of weights."""
+        if self.other_goals and self.scored_step:
+            return self.other_values[self.scored_step - 1]
+        return (None,) * len(self.other_goals)
+
+    @property
     def scores(self) -> tuple[float | None, ...]:
-        """The score, and then the further metrics at its step: those of one set of weights."""
-        if not (self.other_goals and self.best_step):
-            return (self.score, *(None for _ in self.other_goals))
-        return (self.score, *self.other_values[self.best_step - 1])
+        return (self.score, *self.other_scores)
 
     @property
     def losses(self) -> tuple[float, ...]:
         return tuple(map(_as_loss, self.scores, (self.goal, *self.other_goals)))
+
+    @property
+    def curve_loss(self) -> float:
+        return _as_loss(self.curve_score, self.goal)
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether the value that counts is a run's last, and this run has not got there."""
+        return self.score_rule == "last" and self.state is not State.COMPLETED
+
+    @property
+    def rank_key(self) -> tuple[bool, float, int]:
+        """Sorts the trials that can win, best first. A lucky start does not beat a whole run."""
+        return self.is_provisional, self.loss, self.id
 
     @property
     def can_win(self) -> bool:

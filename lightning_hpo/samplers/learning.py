@@ -52,7 +52,7 @@ class LearningSampler(SeededSampler):
     def update(self, sampled_parameters: dict[str, Any], metric_score: Any) -> None:
         self.history.record(sampled_parameters, self._as_losses(metric_score))
 
-    def revise(self, sampled_parameters: dict[str, Any], metric_score: float) -> None:
+    def revise(self, sampled_parameters: dict[str, Any], metric_score: Any) -> None:
         """Replace the score of an earlier `update`."""
         self.history.revise(sampled_parameters, self._as_losses(metric_score))
 

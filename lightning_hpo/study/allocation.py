@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -30,12 +30,13 @@ class Allocation:
     def __init__(self, ladder: Ladder, outlook: Outlook) -> None:
         self._ladder, self._outlook = ladder, outlook
 
-    def choices(self, can_add: bool) -> Iterator[int | None]:
-        """The runs to train next, in order of preference. None stands for a new one."""
+    def choices(self, can_add: bool, favoured: Iterable[int]) -> Iterator[int | None]:
+        """The runs to train next, `favoured` ones first. None stands for a new one."""
         ladder = self._ladder
         yield from sorted(ladder.unranked)
         if can_add and len(ladder.rungs[0].passed) < self._outlook.opening:
             yield None
+        yield from favoured
         entered, cuts = self._entered(), self._cuts()
         # An offer first holds its rung's least price, so that few rungs need to be predicted.
         offers: list[tuple[float, int, int | None]] = []
@@ -64,11 +65,11 @@ class Allocation:
         return is_best or self._has_room(level, float(self._ranks(level, [run])[0]))
 
     def prospects(self) -> list[int]:
-        """The paused runs that may yet be resumed, likeliest first."""
+        """The paused runs that may yet be resumed, likeliest first. It asks no model."""
         found = [(-np.inf, run) for run in self._ladder.unranked]
-        for level, rung in enumerate(self._ladder.rungs[:-1]):
-            for place, (run, rank) in enumerate(self._queue(level)):
-                if place < 3 or rank < 0.5:
+        for rung in self._ladder.rungs[:-1]:
+            for place, (loss, run) in enumerate(rung.waiting[:_MOST_COMPARED]):
+                if place < 3 or rung.rank(loss) < 0.5:
                     found.append((place - rung.fraction, run))
         return [run for _, run in sorted(found)]
 

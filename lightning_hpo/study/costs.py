@@ -23,7 +23,7 @@ class Costs:
             self._steps += steps
 
     def add_start(self, seconds: float, workers: int) -> None:
-        """Each worker's first start is left out: it is dearer, and pausing does not repeat it."""
+        """Each worker's first start is left out: it may have waited for the imports."""
         if self._cold_starts < workers:
             self._cold_starts += 1
         else:

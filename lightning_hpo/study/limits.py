@@ -18,13 +18,14 @@ class Stretch(NamedTuple):
 
     trial: Trial | None
     until: int | None  # None: to its end
+    from_start: bool = False  # it may have been let go, and then trains again
 
 
 class Limits:
     """Any trial that trains may become the leader, and the leader must reach its end.
 
     So a stretch is granted only if, after all stretches under way, there is enough left to
-    finish whichever of those trials is then the best.
+    finish whichever of those trials is then the best, even if that one has to train again.
     """
 
     def __init__(self, budget: float | None) -> None:
@@ -32,53 +33,60 @@ class Limits:
         self.costs = Costs()
         self.horizon: int | None = None  # for trials that have not stated their own
         self.spent = 0.0
+        self.has_restarts = False  # whether a paused trial has had to train again
         self._charged: dict[int, float] = {}
 
     def charge(self, trial: Trial) -> None:
         """Bring `spent` up to date with the trial."""
         horizon = trial.horizon or self.horizon
         share = (trial.steps + trial.lost_steps) / horizon if horizon else 0.0
-        if not horizon and trial.state.ended and trial.best_step:
+        has_result = bool(trial.best_step) or trial.final_score is not None
+        if not horizon and trial.state.ended and has_result:
             share = 1.0
         share *= trial.fraction
-        if trial.state is State.FAILED or (trial.state.ended and not trial.best_step):
+        if trial.state is State.FAILED or (trial.state.ended and not has_result):
             share = max(share, _LEAST_FAILURE_COST)
         self.spent += share - self._charged.get(trial.id, 0.0)
         self._charged[trial.id] = share
 
     def fits_budget(self, stretches: Sequence[Stretch], leader: Trial | None) -> bool:
+        """`leader` is the leader if it is paused."""
         if self.budget is None:
             return True
-        shares = [(self._share(trial, until), self._share(trial)) for trial, until in stretches]
-        reserves = [whole - part for part, whole in shares]
-        if (
-            leader
-            and leader.state is State.PAUSED
-            and all(s.trial is not leader for s in stretches)
-        ):
-            reserves.append(self._share(leader))
-        needed = sum(part for part, _ in shares) + max(reserves)
+        reserves = [
+            self._share(each._replace(until=None)) - self._share(each) for each in stretches
+        ]
+        if self.has_restarts and len(stretches) > 1 and max(reserves) > 0:
+            reserves.append(1.0)
+        if leader and all(each.trial is not leader for each in stretches):
+            reserves.append(self._share(Stretch(leader, None, from_start=True)))
+        needed = sum(map(self._share, stretches)) + max(reserves)
         return self.spent + needed <= self.budget + _ROUNDING
 
     def fits_time(self, stretch: Stretch, leader: Trial | None, time_left: float | None) -> bool:
+        """`leader` is the leader if it is paused."""
         if time_left is None:
             return True
-        needed = self._seconds(stretch.trial)
-        if leader and leader.state is State.PAUSED:
-            needed = max(needed, self._seconds(*stretch) + self._seconds(leader))
+        needed = self._seconds(stretch._replace(until=None))
+        if leader and leader is not stretch.trial:
+            finishing = self._seconds(Stretch(leader, None, self.has_restarts))
+            needed = max(needed, self._seconds(stretch) + finishing)
         return _TIME_MARGIN * needed < time_left
 
     def _horizon(self, trial: Trial | None) -> int | None:
         return (trial.horizon if trial else None) or self.horizon
 
-    def _steps(self, trial: Trial | None, until: int | None) -> int:
-        horizon = self._horizon(trial) or 0
-        return max(min(until or horizon, horizon) - (trial.steps if trial else 0), 0)
+    def _steps(self, stretch: Stretch) -> int:
+        horizon = self._horizon(stretch.trial) or 0
+        done = stretch.trial.steps if stretch.trial and not stretch.from_start else 0
+        return max(min(stretch.until or horizon, horizon) - done, 0)
 
-    def _share(self, trial: Trial | None, until: int | None = None) -> float:
-        horizon = self._horizon(trial)
-        share = self._steps(trial, until) / horizon if horizon else 1.0
-        return share * (trial.fraction if trial else 1.0)
+    def _share(self, stretch: Stretch) -> float:
+        horizon = self._horizon(stretch.trial)
+        share = self._steps(stretch) / horizon if horizon else 1.0
+        return share * (stretch.trial.fraction if stretch.trial else 1.0)
 
-    def _seconds(self, trial: Trial | None, until: int | None = None) -> float:
-        return self.costs.start_seconds + self._steps(trial, until) * self.costs.step_seconds(trial)
+    def _seconds(self, stretch: Stretch) -> float:
+        training = self._steps(stretch) * self.costs.step_seconds(stretch.trial)
+        needs_process = stretch.trial is None or stretch.from_start
+        return training + needs_process * self.costs.start_seconds

@@ -82,10 +82,15 @@ class Proposals:
 
     def tell(self, trial: Trial) -> None:
         """The trial has ended or paused; most that pause never go on, so this cannot wait."""
-        score = None if trial.state is State.FAILED else trial.score
+        score = trial.score
+        if self._pauses and trial.values:  # one that is left paused gets no score on another split
+            score = trial.curve_score
+        if trial.state is State.FAILED:
+            score = None
+        scores = (score, *trial.other_scores) if trial.other_goals else score
         if trial.id in self._told:
             if self._pauses and isinstance(self.sampler, LearningSampler):
-                self.sampler.revise(trial.parameters, math.nan if score is None else score)
+                self.sampler.revise(trial.parameters, scores)
             return
         self._told.add(trial.id)
         self.sampler.trials_told = self._told
@@ -97,7 +102,7 @@ class Proposals:
         elif score is None:
             self.sampler.failed(parameters)
         else:
-            self.sampler.update(parameters, trial.scores if trial.other_goals else score)
+            self.sampler.update(parameters, scores)
 
     def restore(self, trials: Sequence[Trial]) -> None:
         if isinstance(self.sampler, SubsamplingSampler):

@@ -5,15 +5,14 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from lightning_hpo.assessors import Assessor, HalvingAssessor
 from lightning_hpo.assessors.base import is_good
-from lightning_hpo.assessors.foreign import as_assessor
-from lightning_hpo.core.checks import integer, number
+from lightning_hpo.core.checks import integer, keyword, number
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.pareto import pareto_front
-from lightning_hpo.core.trial import Decision, State, Trial
+from lightning_hpo.core.trial import SCORE_RULES, Decision, ScoreRule, State, Trial
 from lightning_hpo.samplers import BayesSampler, HyperoptSampler
 from lightning_hpo.samplers.base import Goal, SubsamplingSampler
 from lightning_hpo.space import Parameters, space_or_empty
@@ -26,6 +25,7 @@ from lightning_hpo.study.roster import Roster
 from lightning_hpo.study.scheduler import Scheduler
 
 _TIME_FOR_ALL_DATA = 2 / 3  # the share of a time limit that trials on fractions must leave
+_LONGEST_RUN = 2**53  # in reports; beyond it, a float cannot count them
 
 
 class Study:
@@ -38,6 +38,7 @@ class Study:
 
     With a list of goals, each report has a value for each. With `scored_at_end`, the reports only
     guide the stopping, and `finish` brings the score. `adapt` respells each new configuration.
+    `score` says which of a run's values counts: its "best" or its "last".
     """
 
     def __init__(
@@ -54,9 +55,9 @@ class Study:
         earlier: Sequence[Mapping[str, Any]] = (),
         scored_at_end: bool = False,
         adapt: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+        score: str = "best",
     ) -> None:
-        if assessor is not None and not isinstance(assessor, str):
-            assessor = as_assessor(assessor)
+        self.score_rule = cast(ScoreRule, keyword(score, SCORE_RULES, "score"))
         goals, self.sampler, self.assessor = assemble(parameters, goal, seed, sampler, assessor)
         self.goal, self.other_goals = goals[0], goals[1:]
         self._scored_at_end, self._adapt = scored_at_end, adapt
@@ -70,12 +71,13 @@ class Study:
             self._first = copy.deepcopy(space.build(space.split(first)))
 
         # With nothing to cut trials short the budget is a count, which no crash can change.
-        self._roster = Roster(Limits(None if self.assessor is None else self.budget))
+        self._roster = Roster(
+            Limits(None if self.assessor is None else self.budget), self.score_rule
+        )
         self._outlook = Outlook(self._roster.ladder, space)
-        # Pausing ranks all trials by one curve. Where that is not the whole story, halving stops.
         subsamples = isinstance(self.sampler, SubsamplingSampler)
-        has_one_ranking = not (self.other_goals or scored_at_end or subsamples)
-        halves = isinstance(self.assessor, HalvingAssessor) and has_one_ranking
+        halves = isinstance(self.assessor, HalvingAssessor) and not subsamples
+        has_one_ranking = not self.other_goals and (halves or not scored_at_end)
         self._allocation = Allocation(self._roster.ladder, self._outlook) if halves else None
         self._judge = None if halves else self.assessor  # an assessor that can only stop
         self._scheduler = Scheduler(self._roster, self._allocation, self._first is not None)
@@ -123,6 +125,7 @@ class Study:
 
         None while no trial is running means that the study is over.
         """
+        time_left = _time_left(time_left)
         if time_left is not None and time_left <= 0:
             return None
         self._time_at_start = self._time_at_start or time_left
@@ -142,6 +145,7 @@ class Study:
             if drawn is not None:
                 trial = Trial(len(self.trials), self._adapt(drawn[0]), self.goal, fraction=drawn[1])
                 trial.other_goals, trial.is_scored_at_end = self.other_goals, self._scored_at_end
+                trial.score_rule = self.score_rule
                 self._place(self._roster.add(trial))
                 return trial
         return None
@@ -169,18 +173,27 @@ class Study:
 
         Args:
             horizon: How many reports a full run makes. None: as many as the first full run made.
-            can_pause: False in mid-epoch, where a trial can only go on or stop.
+            can_pause: False if the trial cannot wait here, so can only go on or stop.
             earliest: The first report at which the Trainer's `min_epochs` lets the trial end.
             reports_per_epoch: Below 1 if validation skips epochs.
             seconds: Spent on training and validating since the last report.
-            overhead: Seconds spent on starting, saving and resuming since the last report.
+            overhead: Seconds spent on starting the trial's process, with its first report.
             time_left: Seconds until the sweep's time limit.
         """
         roster, trial = self._roster, self._roster[trial_id]
         value, *others = self._one_for_each_goal(value)
-        trial.horizon = None if horizon is None else integer(horizon, "horizon", least=1)
-        trial.earliest, trial.reports_per_epoch = earliest, reports_per_epoch
-        roster.pausable |= can_pause
+        horizon = None if horizon is None else integer(horizon, "horizon", 1, _LONGEST_RUN)
+        earliest = integer(earliest, "earliest", 0, _LONGEST_RUN)
+        reports_per_epoch = number(reports_per_epoch, "reports_per_epoch", 0, _LONGEST_RUN)
+        seconds, overhead = _duration(seconds, "seconds"), _duration(overhead, "overhead")
+        time_left = _time_left(time_left)
+        trial.horizon, trial.earliest, trial.reports_per_epoch = (
+            horizon,
+            earliest,
+            reports_per_epoch,
+        )
+        roster.pausable |= bool(can_pause)
+        roster.always_pausable &= bool(can_pause)
         roster.measure(trial, seconds, overhead)
         if trial.state in (State.PAUSED, State.QUEUED):
             roster.move(trial, State.RUNNING)
@@ -210,31 +223,35 @@ class Study:
     def finish(self, trial_id: int, error: str | None = None, score: float | None = None) -> None:
         """The trial ended by itself or, with `error`, failed. It may have been told to pause."""
         trial = self._roster[trial_id]
-        trial.final_score = score if score is not None and math.isfinite(score) else None
+        score = math.nan if score is None else _as_float(score)
+        trial.final_score = score if math.isfinite(score) else None
         if error is not None:
-            trial.error = error
+            trial.error = str(error)
             self._end(trial, State.FAILED)
-        elif not trial.state.ended:
-            self._end(trial, State.COMPLETED)
+        else:
+            self._end(trial, trial.state if trial.state.ended else State.COMPLETED)
         self._proposals.tell(trial)
 
     def requeue(self, trial_id: int, steps: int) -> None:
         """The trial was cut off, in any state. It is handed out again first, from `steps` on."""
         trial = self._roster[trial_id]
+        steps = integer(steps, "steps", least=0)
         trial.reason = trial.error = None
         self._roster.rewind(trial, steps, State.QUEUED)
 
     def restart(self, trial_id: int, steps: int) -> None:
         """A trial that `ask` just resumed has no checkpoint after `steps`, so goes on from there.
 
-        It is next judged where it would have been, if the budget covers the repeated steps.
+        It is next judged where it would have been, so it gets further than before. From now on, a
+        paused trial is resumed only if the limits would let it train again from its start.
         """
         roster, trial = self._roster, self._roster[trial_id]
-        due = roster.due.get(trial.id)
+        due, steps = roster.due.get(trial.id), integer(steps, "steps", least=0)
+        was_leader, was_planned_for = trial is roster.frontrunner, roster.limits.has_restarts
         roster.rewind(trial, steps, State.RUNNING)
         if due is not None:
             roster.due[trial.id] = due
-            if not self._scheduler.fits(trial, None):
+            if not (was_leader or was_planned_for or self._scheduler.fits(trial, None)):
                 roster.due[trial.id] = steps + 1
 
     def restore(self, trials: Iterable[Trial]) -> None:
@@ -252,11 +269,11 @@ class Study:
 
     def resumable(self) -> list[Trial]:
         """The paused trials that may yet be resumed, likeliest first."""
+        if not self._allocation:
+            return []
         leader = self._roster.paused_leader
-        prospects = (
-            [self.trials[i] for i in self._allocation.prospects()] if self._allocation else []
-        )
-        return ([leader] if leader else []) + [trial for trial in prospects if trial is not leader]
+        first = [trial.id for trial in (leader, *self._roster.front_waiting()) if trial]
+        return [self.trials[i] for i in dict.fromkeys(first + self._allocation.prospects())]
 
     def _can_add(self) -> bool:
         roster = self._roster
@@ -265,11 +282,9 @@ class Study:
         return self.assessor is not None or roster.fractions + 1 <= (self.budget or math.inf)
 
     def _one_for_each_goal(self, value: Any) -> list[float]:
+        is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
         values = list(
-            map(
-                float,
-                value if getattr(value, "ndim", 1) and isinstance(value, Iterable) else [value],
-            )
+            map(_as_float, value if is_several and getattr(value, "ndim", 1) else [value])
         )
         if len(values) != 1 + len(self.other_goals):
             raise ValueError(
@@ -291,7 +306,7 @@ class Study:
         if self._roster.postpone(trial) and self._scheduler.fits(trial, time_left):
             return Decision.CONTINUE
         self._roster.move(trial, State.PAUSED)
-        choice = self._scheduler.choose(self._can_add(), time_left)
+        choice = self._scheduler.choose(self._can_add(), time_left, awake=trial)
         if choice is not None and choice.trial is trial:
             self._roster.move(trial, State.RUNNING)
             return Decision.CONTINUE
@@ -302,10 +317,12 @@ class Study:
         self, trial: Trial, allocation: Allocation, time_left: float | None
     ) -> Decision:
         del self._roster.due[trial.id]
-        if trial is self.leader:
+        if trial is self._roster.frontrunner:
             return Decision.CONTINUE
-        if not allocation.deserves_more(trial.id):
-            return self._stop(trial, f"at {trial.score:.4g}, it is less promising than most so far")
+        is_on_front = trial.other_goals and self._roster.holds_its_own(trial)
+        if not (is_on_front or allocation.deserves_more(trial.id)):
+            reason = f"at {trial.curve_score:.4g}, it is less promising than most so far"
+            return self._stop(trial, reason)
         if not self._scheduler.fits(trial, time_left):
             return self._stop(trial, "the sweep's limits leave no room to finish it")
         return Decision.CONTINUE
@@ -322,3 +339,22 @@ class Study:
             self._proposals.tell(trial)
         if self._judge and not had_ended and trial.fraction == 1:
             self._judge.trial_end(trial.id, state is State.COMPLETED)
+
+
+def _as_float(value: Any) -> float:
+    """Any real number, finite or not, such as a tensor with one element."""
+    try:
+        if not isinstance(value, str | bytes):
+            return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        pass
+    raise ValueError(f"Expected a number, got {value!r}.")
+
+
+def _duration(seconds: Any, name: str) -> float:
+    return max(number(seconds, name, most=_LONGEST_RUN), 0.0)  # a difference may round below 0
+
+
+def _time_left(seconds: Any) -> float | None:
+    seconds = math.inf if seconds is None else _as_float(seconds)
+    return None if seconds == math.inf else number(seconds, "time_left")
