@@ -51,8 +51,8 @@ def run_ours(address, rates):
     executor = {"type": "ray", "address": address}
     results = tune(train, space, "val_acc", "maximize", sampler="grid", executor=executor)
     header, *events = read_events(results.folder)
-    began = header["clock"] - header["time"]
-    return [began + each["time"] for each in events if each["event"] == "end"], results.best_score
+    began = header.clock - header.time
+    return [began + each.time for each in events if each.kind == "end"], results.best_score
 
 
 def run_tune(address, rates, storage, saves, reuses):

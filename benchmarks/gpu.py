@@ -48,7 +48,7 @@ def time_sweep(trials, gpu, *options):
         Path(folder, "sweep.yaml").write_text(yaml.safe_dump(config))
         command = [sys.executable, "-m", "lightning_hpo", "sweep", "sweep.yaml", f"--gpus={gpu}"]
         seconds = seconds_for([*command, *options], folder)
-        kinds = [event["event"] for event in read_events(Path(folder, "results/sweep"))]
+        kinds = [event.kind for event in read_events(Path(folder, "results/sweep"))]
     changes = ((kind == "start") - (kind in ("end", "cut")) for kind in kinds)
     return seconds, max(itertools.accumulate(changes))
 

@@ -109,7 +109,7 @@ def outcome(folder):
         "results": json.loads((folder / "hyperopt_statistics.json").read_text()),
         "best config": (folder / "best.yaml").read_text(),
         "best weights": {name: tensor.tolist() for name, tensor in weights.items()},
-        "ends": Counter(each["trial"] for each in read_events(folder) if each["event"] == "end"),
+        "ends": Counter(each.trial for each in read_events(folder) if each.kind == "end"),
     }
 
 
@@ -127,7 +127,7 @@ def main():
         folder = scratch / f"killed-{len(different)}"
         done += run_with_kills(sweep_file, folder, arguments.kills - done.total(), rng, 6.0)
         different.append(outcome(folder) != outcome(scratch / "unbroken"))
-        resumed += sum(bool(each.get("step")) for each in read_events(folder))
+        resumed += sum(each.kind == "start" and each.step > 0 for each in read_events(folder))
         print(f"{folder}: {'DIFFERENT' if different[-1] else 'same'}", flush=True)
     print(f"{done.total()} kills {dict(done)}; {resumed} starts from a checkpoint")
     print(f"{sum(different)} of {len(different)} sweeps differed from the unbroken one")

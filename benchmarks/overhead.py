@@ -56,7 +56,7 @@ def sweep(epochs, workers):
     executor = LightningExecutor(sampler, "combined", "val_acc", "validation", num_workers=workers)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         results = executor.execute(config, gpus=-1, output_directory=folder)
-        times = [event["time"] for event in read_events(Path(folder, "hyperopt"))]
+        times = [event.time for event in read_events(Path(folder, "hyperopt"))]
     results.sort(key=lambda result: result["trial_id"])
     return times[-1] - times[1], [result["metric_score"] for result in results]
 

@@ -108,13 +108,14 @@ def _report(arguments: argparse.Namespace) -> int:
     from lightning_hpo.reporting.files import REPORT, write_reports
     from lightning_hpo.storage.folder import held, is_held
     from lightning_hpo.storage.history import folder_events
+    from lightning_hpo.storage.journal import read_events
     from lightning_hpo.storage.results import write_results
 
     with _sweep_folder(arguments.folder) as folder:
-        header = next(folder_events(folder), None)
-        if header is None:
+        if next(folder_events(folder), None) is None:
             raise SweepError(f"Nothing has run in {folder} yet.")
-        if "id" in header and not is_held(folder):  # a running sweep writes its own results
+        is_sweep = next(read_events(folder), None) is not None  # and not a history
+        if is_sweep and not is_held(folder):  # a running sweep writes its own results
             with held(folder):
                 write_results(folder)
         write_reports(folder, strict=True)

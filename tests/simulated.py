@@ -14,7 +14,9 @@ from lightning_hpo import RandomSampler, Study
 from lightning_hpo.reporting.html.advice import advise
 from lightning_hpo.reporting.html.findings import Findings
 from lightning_hpo.reporting.html.sources import read_folder
-from lightning_hpo.storage.journal import JOURNAL, VERSION, encode
+from lightning_hpo.storage.encoding import encode
+from lightning_hpo.storage.events import VERSION
+from lightning_hpo.storage.journal import JOURNAL
 
 UNIT = {"type": "float", "low": 1.0, "high": 2.0}
 SPACE = {"a": UNIT, "b": UNIT, "c": UNIT}

@@ -10,6 +10,7 @@ import psutil
 import yaml
 
 from lightning_hpo import GridSampler, LightningExecutor
+from lightning_hpo.storage.events import to_line
 from lightning_hpo.storage.journal import read_events
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -53,7 +54,8 @@ def finish(process, code=0):
 
 
 def events(kind, folder=FOLDER):
-    return [event for event in read_events(folder) if event["event"] == kind]
+    """As dicts, like the journal's lines."""
+    return [to_line(event) for event in read_events(folder) if event.kind == kind]
 
 
 def saved_results(folder=FOLDER, key="trial_id"):

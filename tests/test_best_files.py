@@ -9,7 +9,7 @@ import pytest
 from simulated import header, trial_events, write_journal
 
 from lightning_hpo.cli import main
-from lightning_hpo.storage.journal import encode
+from lightning_hpo.storage.encoding import encode
 from lightning_hpo.storage.results import write_results
 
 FOLDER = Path("sweep")

@@ -12,9 +12,11 @@ import pytest
 from rich.cells import cell_len
 
 from lightning_hpo.reporting.terminal.board import ASCII, UNICODE, Board
-from lightning_hpo.reporting.terminal.live import open_display
+from lightning_hpo.reporting.terminal.live import LiveDisplay
 from lightning_hpo.reporting.terminal.progress import Progress
 from lightning_hpo.reporting.terminal.summary import summarize
+from lightning_hpo.storage.events import from_line
+from lightning_hpo.storage.state import SweepState
 
 NASTY = "[bold red]<b>é</b>\x1b[2J"
 
@@ -29,7 +31,8 @@ class Story(list):
         self.add("sweep", version=1, id="x", name="story", clock=time.time(), hyperopt=settings)
 
     def add(self, kind, **fields):
-        self.append({"event": kind, "time": len(self) * self.pace, "spent": self.spent, **fields})
+        stamps = {"time": len(self) * self.pace, "spent": self.spent}
+        self.append(from_line({"event": kind, **stamps, **fields}))
 
     def train(self, trial, values, parameters=None, step=0, **fields):
         fields = {"baseline": False, "gpus": [trial % 2], "worker": trial} | fields
@@ -58,17 +61,21 @@ def mixed_story(executor="lightning"):
     return story
 
 
+def progress_of(story):
+    return Progress(SweepState.of(story))
+
+
 def play(story, after_each=lambda: None):
-    display = open_display(())
+    display = LiveDisplay(SweepState())
     for event in story:
         display.on_event(event)
-        display.tick(event["time"])
+        display.tick(event.time)
         after_each()
     display.close()
 
 
 def test_the_board():
-    lines = Board(Progress(mixed_story()), 100).whole().plain.splitlines()
+    lines = Board(progress_of(mixed_story()), 100).whole().plain.splitlines()
     assert lines[0] == "story  running  0:00:19, about 51 s left"
     assert lines[1].endswith(" 25%  2.5 of 10 full trainings spent")
     assert lines[2] == "1 running, 1 paused, 1 completed, 1 stopped, 1 failed"
@@ -85,7 +92,7 @@ def test_the_board_fits(width, height, glyphs):
     for trial in range(256):
         parameters = {f"p{index}": "結果" * index * (glyphs is UNICODE) for index in range(12)}
         story.train(trial, [1e308, -1e308, math.inf][: trial % 4], parameters)
-    text = Board(Progress(story), width, glyphs).whole(height).plain
+    text = Board(progress_of(story), width, glyphs).whole(height).plain
     assert len(text.splitlines()) <= height
     assert max(map(cell_len, text.splitlines())) <= width
     assert text.isascii() or glyphs is UNICODE
@@ -93,7 +100,7 @@ def test_the_board_fits(width, height, glyphs):
 
 
 def test_only_a_score_that_counts_can_lead():
-    story, progress = Story(), Progress()
+    story, progress = Story(), progress_of([])
     story.train(0, [0.1], fraction=0.5)
     story.train(1, [2, 0.2])
     story.train(2, [1])
@@ -106,16 +113,16 @@ def test_only_a_score_that_counts_can_lead():
 
     story = Story(split="test")
     story.train(0, [0.1])
-    assert "best" not in Board(Progress(story), 80).whole().plain
+    assert "best" not in Board(progress_of(story), 80).whole().plain
     story.end(0, score=0.3)
-    assert "best loss 0.3 on the test split" in Board(Progress(story), 80).whole().plain
+    assert "best loss 0.3 on the test split" in Board(progress_of(story), 80).whole().plain
 
 
 def test_the_limit_that_comes_first_is_shown():
     story = Story(time_limit=5, budget=100)
     story.train(0, [1, 1, 1])
-    assert Progress(story).seconds_left() == 1
-    assert "80%  time limit 0:00:05" in Board(Progress(story), 80).whole().plain
+    assert progress_of(story).seconds_left() == 1
+    assert "80%  time limit 0:00:05" in Board(progress_of(story), 80).whole().plain
 
 
 def test_a_log_gets_plain_lines(capsys, monkeypatch):
@@ -145,7 +152,7 @@ def on_a_terminal(code, hang_up_at=None, **environment):
     """What the code writes to a real terminal. Its standard input ends when that is closed."""
     ours, theirs = os.openpty()
     environment = {"TERM": "xterm", "LC_ALL": "C.UTF-8", "COLUMNS": "80"} | environment
-    environment["PYTHONPATH"] = str(Path(__file__).parent)
+    environment["PYTHONPATH"] = f"{Path(__file__).parent}:{Path(__file__).parents[1]}"
     command = [sys.executable, "-c", f"from test_live import *; {code}"]
     streams = {"stdin": subprocess.PIPE, "stdout": theirs, "stderr": theirs}
     with subprocess.Popen(command, env=environment, **streams) as process:
@@ -190,8 +197,8 @@ def test_a_notebook_gets_one_board_that_changes_in_place():
     import nbformat
 
     code = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import test_live as t\n"
-    code += "d = t.open_display(())\n"
-    code += "for e in t.mixed_story(): d.on_event(e); d.tick(100 * e['time'])"
+    code += "d = t.LiveDisplay(t.SweepState())\n"
+    code += "for e in t.mixed_story(): d.on_event(e); d.tick(100 * e.time)"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     nbclient.execute(notebook, cwd=".")
     board, *lines = notebook.cells[0].outputs

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,11 +69,11 @@ def write_long_sweep(trials):
     journal.append(header)
     for trial, (lr, curve) in enumerate(made_up_trials(trials - 1), 1):
         own = {"trial": trial, "time": 10.0 * trial, "spent": trial}
-        journal.append(start | own | {"parameters": {"model.lr": lr}, "baseline": False})
+        journal.append(replace(start, **own, parameters={"model.lr": lr}, baseline=False))
         for epoch, value in enumerate(curve, 1):
             logged = {"value": value, "epoch": epoch, "metrics": {"val_loss": value}}
-            journal.append(report | own | logged)
-        journal.append(end | own)
+            journal.append(replace(report, **own, **logged))
+        journal.append(replace(end, **own))
     journal.close()
     return [*OURS, *write_sweep(trials + 1, config, sampler=None), "--resume"]
 

@@ -9,6 +9,14 @@ from contextlib import suppress
 from typing import Any
 
 
+def text_of(value: object) -> str:
+    """`str`, for a value whose own `__str__` may fail."""
+    try:
+        return str(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
 def printable(text: str) -> str:
     """Users' text must not steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

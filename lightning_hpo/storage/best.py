@@ -88,7 +88,7 @@ def write_best(folder: Path, winner: Trial | None, config: dict[str, Any]) -> No
 
 def saved_weights(folder: Path, trial: Trial) -> Path | None:
     """The trial's own file for the step that was scored. A cut-off file is no zip file."""
-    path = trial_files(folder, trial.id).checkpoint("best", trial.best_step)
+    path = trial_files(folder, trial.id).checkpoint("best", trial.scored_step)
     return path if zipfile.is_zipfile(path) else None
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from lightning_hpo.core.errors import ConfigError, SweepError
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.journal import JOURNAL, read_events
+from lightning_hpo.storage.state import SweepState
 
 _LOCK = "lock"
 
@@ -68,9 +69,14 @@ def _numbered(parent: Path, name: str) -> dict[int, Path]:
     for folder in parent.glob("*"):
         match = pattern.fullmatch(folder.name)
         # "digits-2" may be another sweep's own name.
-        if match and is_sweep(folder) and next(read_events(folder), {}).get("name", name) == name:
+        if match and is_sweep(folder) and _name_of(folder) in (None, name):
             folders[int(match[1] or 1)] = folder
     return folders
+
+
+def _name_of(folder: Path) -> str | None:
+    header = SweepState.of(itertools.islice(read_events(folder), 1)).header
+    return None if header is None else header.name
 
 
 @contextmanager

@@ -6,20 +6,24 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lightning_hpo.core.errors import SweepError
 from lightning_hpo.core.metrics import curve_names
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.storage.journal import (
-    JOURNAL,
-    VERSION,
-    JournalWriter,
-    Record,
-    events_in,
-    read_events,
+from lightning_hpo.storage.events import (
+    Event,
+    SweepSettings,
+    SweepStarted,
+    TrialEnded,
+    TrialEvent,
+    TrialReported,
+    TrialStarted,
 )
+from lightning_hpo.storage.journal import JOURNAL, JournalWriter, events_in, read_events
+from lightning_hpo.storage.state import SweepState
 
 _RUN = "run-"
 _TIME = "%Y%m%d-%H%M%S"
@@ -29,31 +33,36 @@ def new_run_name() -> str:
     return f"{_RUN}{time.strftime(_TIME)}-{uuid.uuid4().hex[:12]}"
 
 
-def folder_events(folder: Path) -> Iterator[dict[str, Any]]:
-    """A sweep's events or, in a history folder, those of the runs as if they were one sweep's.
-
-    Only runs with the newest one's metric and goal count. Their "start" events name them as `run`.
-    """
+def folder_events(folder: Path) -> Iterator[Event]:
+    """A sweep's events or, in a history folder, those of the runs as if they were one sweep's."""
     has_sweep = False
     for event in read_events(folder):
         has_sweep = True
         yield event
-    runs = []
-    for path in [] if has_sweep else sorted((folder / JOURNAL).glob(f"{_RUN}*.jsonl")):
+    if not has_sweep:
+        yield from _joined_runs(folder)
+
+
+def _joined_runs(folder: Path) -> list[Event]:
+    """Only runs with the newest one's metric and goal count."""
+    runs: list[tuple[float, SweepStarted, list[TrialEvent]]] = []
+    for path in sorted((folder / JOURNAL).glob(f"{_RUN}*.jsonl")):
         with suppress(OSError, SweepError, ValueError):  # deleted, another user's, or damaged
             began = time.mktime(time.strptime(path.stem.rpartition("-")[0], _RUN + _TIME))
-            header, start, *rest = events_in(path)
-            runs.append((began, header, [start | {"run": path.stem}, *rest]))
-    runs = [run for run in runs if run[1]["hyperopt"] == runs[-1][1]["hyperopt"]]
-    yield from (header for _, header, _ in runs[-1:])
-    events = [
-        event | {"trial": trial, "time": event["time"] + began - runs[0][0]}
-        for trial, (began, _, own) in enumerate(runs)
-        for event in own
-    ]
-    starts = [event for event in events if event["event"] == "start"]
-    yield from starts
-    yield from sorted((e for e in events if e["event"] != "start"), key=lambda e: e["time"])
+            header, *rest = events_in(path)
+            own = [event for event in rest if isinstance(event, TrialEvent)]
+            if isinstance(header, SweepStarted) and own:
+                runs.append((began, header, own))
+    if not runs:
+        return []
+    newest = runs[-1][1]
+    runs = [run for run in runs if run[1].hyperopt == newest.hyperopt]
+    starts, later, first = [], [], runs[0][0]
+    for trial, (began, _, own) in enumerate(runs):
+        start, *others = (replace(e, trial=trial, time=e.time + began - first) for e in own)
+        starts.append(start)
+        later += others
+    return [replace(newest, clock=first), *starts, *sorted(later, key=lambda event: event.time)]
 
 
 class RunJournal:
@@ -64,21 +73,22 @@ class RunJournal:
     ) -> None:
         self._writer = JournalWriter(folder, name)
         self._began = time.monotonic()
-        self._write("sweep", version=VERSION, hyperopt={"metric": metric, "goal": goal})
-        self._write("start", trial=0, parameters=parameters, step=0, baseline=False)
+        self._write(SweepStarted(hyperopt=SweepSettings(metric=metric, goal=goal)))
+        self._write(TrialStarted(trial=0, parameters=parameters))
 
     def report(self, value: float, horizon: int | None, reports_per_epoch: float) -> None:
         self._write(
-            "report", trial=0, value=value, horizon=horizon, reports_per_epoch=reports_per_epoch
+            TrialReported(
+                trial=0, value=value, horizon=horizon, reports_per_epoch=reports_per_epoch
+            )
         )
 
     def end(self, state: State, reason: str | None, error: str | None) -> None:
-        self._write("end", trial=0, state=str(state), reason=reason, error=error)
+        self._write(TrialEnded(trial=0, state=state, reason=reason, error=error))
         self._writer.close()
 
-    def _write(self, kind: str, **fields: Any) -> None:
-        seconds = round(time.monotonic() - self._began, 3)
-        self._writer.append({"event": kind, "time": seconds, **fields})
+    def _write(self, event: Event) -> None:
+        self._writer.append(replace(event, time=round(time.monotonic() - self._began, 3)))
 
 
 class HistoryReader:
@@ -93,26 +103,23 @@ class HistoryReader:
         """Each trial that has changed since the last call, under a name of its own."""
         if not self._has_read_sweep:
             self._has_read_sweep = True
-            for trial in self._comparable(Record.read(self._folder)):
+            for trial in self._comparable(SweepState.read(self._folder, keeps_metrics=False)):
                 yield f"{self._folder}/{trial.id}", trial
         for path in sorted((self._folder / JOURNAL).glob(f"{_RUN}*.jsonl")):
             try:
                 size = self._sizes.get(path, 0)
                 if size is None or size == (size := path.stat().st_size):
                     continue
-                record = Record.of(events_in(path))
+                state = SweepState.of(events_in(path))
             except (OSError, SweepError):  # deleted, another user's, or damaged
                 continue
-            has_ended = any(trial.state.ended for trial in record.trials)
+            has_ended = any(trial.state.ended for trial in state.trials)
             self._sizes[path] = None if has_ended else size
-            for trial in self._comparable(record):
+            for trial in self._comparable(state):
                 yield path.stem, trial
 
-    def _comparable(self, record: Record) -> list[Trial]:
-        settings = record.header["hyperopt"] if record.header else {}
-        metric, goal = self._measure
-        feature, theirs = settings.get("output_feature", "combined"), settings.get("metric", "")
-        is_alike = settings.get("goal") == goal and metric in curve_names(
-            theirs, feature, "validation"
-        )
-        return [trial for trial in record.trials if is_alike and trial.fraction == 1]
+    def _comparable(self, state: SweepState) -> list[Trial]:
+        settings, (metric, goal) = state.settings, self._measure
+        names = curve_names(settings.metric, settings.output_feature, "validation")
+        is_alike = settings.goal == goal and metric in names
+        return [trial for trial in state.trials if is_alike and trial.fraction == 1]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import filecmp
 import heapq
 import itertools
-import json
 import shutil
 from pathlib import Path
 from typing import Any
@@ -21,8 +20,9 @@ from lightning_hpo.storage.best import (
     saved_weights,
     write_best,
 )
+from lightning_hpo.storage.encoding import readable_json
 from lightning_hpo.storage.files import replacing
-from lightning_hpo.storage.journal import Record
+from lightning_hpo.storage.state import SweepState
 
 __all__ = [
     "BEST_CONFIG",
@@ -37,26 +37,27 @@ __all__ = [
 def ranked(trials: list[Trial]) -> list[Trial]:
     """Best first, with ties in trial order. Those on a part of the data follow, then failures."""
     return sorted(
-        trials, key=lambda t: (t.state is State.FAILED, not t.can_win, -t.fraction, t.loss, t.id)
+        trials, key=lambda t: (t.state is State.FAILED, not t.can_win, -t.fraction, t.rank_key)
     )
 
 
 def write_results(folder: Path) -> list[dict[str, Any]]:
     """Returns Ludwig's list of results, best first."""
-    record = Record.read(folder)
-    if record.header is None:
+    state = SweepState.read(folder)
+    if state.header is None:
         return []
-    forget_unsaved_best(folder, record.trials)
-    trials = ranked([trial for trial in record.trials if trial.values or trial.state.ended])
-    results = [_result(trial, record) for trial in trials]
-    if record.header["hyperopt"].get("other_metrics"):
+    forget_unsaved_best(folder, state.trials)
+    trials = ranked([trial for trial in state.trials if trial.values or trial.state.ended])
+    results = [_result(trial, state) for trial in trials]
+    if state.settings.other_metrics:
         front = {trial.id for trial in pareto_front(trials)}
         results = [result | {"pareto": result["trial_id"] in front} for result in results]
-    config = record.header["config"]
-    if record.gpus_per_trial and config.get("trainer", {}).get("devices") in (None, "auto"):
-        config = merged(config, {"trainer.devices": record.gpus_per_trial})  # not all there are
+    config = state.header.config or {}
+    gpus = len(state.attempts[-1].gpus) if state.attempts else 0
+    if gpus and config.get("trainer", {}).get("devices") in (None, "auto"):
+        config = merged(config, {"trainer.devices": gpus})  # not all there are
     write_best(folder, trials[0] if trials and trials[0].can_win else None, config)
-    _write_statistics(folder, record.header["hyperopt"], results)
+    _write_statistics(folder, state.settings.as_dict(), results)
     return results
 
 
@@ -75,11 +76,8 @@ def share_statistics(parent: Path, folder: Path, settings: Any, results: Any) ->
 
 def _write_statistics(folder: Path, settings: Any, results: Any) -> None:
     statistics = {"hyperopt_config": settings, "hyperopt_results": results}
-    text = json.dumps(statistics, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
-    # Strict JSON has no NaN or infinity, so they become null.
-    text = json.dumps(json.loads(text, parse_constant=lambda _: None), indent=1)
     with replacing(folder / STATISTICS) as file:
-        file.write(text.encode())
+        file.write(readable_json(statistics).encode())
 
 
 def forget_unsaved_best(folder: Path, trials: list[Trial]) -> None:
@@ -92,26 +90,24 @@ def forget_unsaved_best(folder: Path, trials: list[Trial]) -> None:
     if not has_best and not any(folder.glob("trials/*/hpo-best-*")):
         return
     receipt = Receipt.read(folder)
-    contenders = [(trial.loss, trial.id, trial) for trial in trials if trial.can_win]
+    contenders = [(trial.rank_key, trial) for trial in trials if trial.can_win]
     heapq.heapify(contenders)
     while contenders:
-        _, _, trial = heapq.heappop(contenders)
+        _, trial = heapq.heappop(contenders)
         is_copied = has_best and receipt.is_for(trial)
         if trial.state.ended or is_copied or saved_weights(folder, trial):
             return
-        trial.rewind(trial.best_step - 1)
+        trial.rewind(trial.scored_step - 1)
         if trial.can_win:
-            heapq.heappush(contenders, (trial.loss, trial.id, trial))
+            heapq.heappush(contenders, (trial.rank_key, trial))
 
 
-def _result(trial: Trial, record: Record) -> dict[str, Any]:
-    assert record.header is not None
-    settings = record.header["hyperopt"]
-    feature, metric = settings["output_feature"], settings["metric"]
+def _result(trial: Trial, state: SweepState) -> dict[str, Any]:
+    settings, details = state.settings, state.details[trial.id]
+    feature, metric = settings.output_feature, settings.metric
     score = trial.score if trial.can_win else None
-    stats = record.stats.get(trial.id, {})
-    logged = stats.get("test") or record.metrics[trial.id].get(trial.best_step, {})
-    curves = {"training": stats.get("training"), "validation": trial.values}
+    logged = details.stats.get("test") or details.metrics.get(trial.scored_step, {})
+    curves = {"training": details.stats.get("training"), "validation": trial.values}
     result = {
         "trial_id": trial.id,
         "parameters": trial.parameters,
@@ -122,14 +118,16 @@ def _result(trial: Trial, record: Record) -> dict[str, Any]:
         "eval_stats": {feature: {} if score is None else logged | {metric: score}},
     }
     if trial.other_goals:
-        names = (metric, *settings["other_metrics"])
+        names = (metric, *settings.other_metrics)
         result["metric_scores"] = (
             dict(zip(names, trial.scores, strict=True)) if trial.can_win else None
         )
     if trial.fraction < 1:
         result["data_fraction"] = trial.fraction
-    if trial.id == record.baseline:
+    if trial.id == state.baseline:
         result["baseline"] = True
+    if trial.recovered:
+        result["recovered"] = True
     if trial.state is State.FAILED:
         result["error"] = trial.error
     elif trial.state is State.PAUSED:

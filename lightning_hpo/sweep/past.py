@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.reporting.terminal.live import LiveDisplay, open_display
-from lightning_hpo.storage.journal import JOURNAL, Record, read_events
+from lightning_hpo.storage.journal import JOURNAL
+from lightning_hpo.storage.state import SweepState
 
 
 class Past:
     """`likely` is the folder that the sweep is expected to go on in."""
 
     def __init__(self, likely: Path | None) -> None:
-        self._early: tuple[Any, tuple[Record, LiveDisplay]] | None = None
+        self._early: tuple[Any, SweepState] | None = None
         self._reader = threading.Thread(target=self._read_early, args=[likely], daemon=True)
         self._reader.start()
 
-    def of(self, folder: Path) -> tuple[Record, LiveDisplay]:
+    def of(self, folder: Path) -> SweepState:
         """Call this once the folder is held, so that no other sweep can add to it."""
         self._reader.join()
         early, self._early = self._early, None
@@ -36,12 +35,5 @@ def _sizes(folder: Path) -> dict[Path, int]:
     return {path: path.stat().st_size for path in (folder / JOURNAL).glob("*.jsonl")}
 
 
-def _read(folder: Path) -> tuple[Record, LiveDisplay]:
-    record = Record()
-
-    def events() -> Iterator[dict[str, Any]]:
-        for event in read_events(folder):
-            record.apply(event)
-            yield event
-
-    return record, open_display(events())
+def _read(folder: Path) -> SweepState:
+    return SweepState.read(folder, keeps_metrics=False)

@@ -9,7 +9,8 @@ from typing import Any
 
 from lightning_hpo.core.errors import SweepError
 from lightning_hpo.storage import folder as folders
-from lightning_hpo.storage.journal import JOURNAL, decode, encode
+from lightning_hpo.storage.encoding import decode, encode
+from lightning_hpo.storage.journal import JOURNAL
 
 _MUST_MATCH = (
     "parameters",

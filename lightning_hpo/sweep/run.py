@@ -16,10 +16,12 @@ from lightning_hpo.core.text import counted, say
 from lightning_hpo.core.trial import State
 from lightning_hpo.reporting.files import write_reports
 from lightning_hpo.reporting.terminal.live import LiveDisplay
+from lightning_hpo.storage.events import from_line, to_line
 from lightning_hpo.storage.files import disk_trouble
 from lightning_hpo.storage.folder import held
-from lightning_hpo.storage.journal import VERSION, JournalWriter, Record
+from lightning_hpo.storage.journal import JournalWriter
 from lightning_hpo.storage.results import write_results
+from lightning_hpo.storage.state import SweepState
 from lightning_hpo.study import Study
 from lightning_hpo.sweep.coordinator import Coordinator, DiskTrouble
 from lightning_hpo.sweep.past import Past
@@ -48,9 +50,9 @@ class Sweep:
         self, past: Past, trial_timeout: float | None, disk_limit_mb: float | None
     ) -> list[dict[str, Any]]:
         with held(self._folder):
-            record, display = past.of(self._folder)
-            self._take_up(record)
-            del record  # it holds all that was logged at each trial's best steps
+            state = past.of(self._folder)
+            self._take_up(state)
+            display = LiveDisplay(state)
             try:
                 with (
                     closing(self._pool.workers),
@@ -74,20 +76,21 @@ class Sweep:
         write_reports(self._folder)
         return results
 
-    def _take_up(self, record: Record) -> None:
-        if record.header is None:
+    def _take_up(self, state: SweepState) -> None:
+        if state.header is None:
             return
-        require_same_sweep(self._folder, record.header, self._header)
-        self._id = record.header["id"]
-        if record.header["source"] != self._header["source"]:
+        require_same_sweep(self._folder, to_line(state.header), self._header)
+        self._id = state.header.id or self._id
+        if state.header.source != self._header["source"]:
             say("The source code has changed since the sweep last ran.")
-        if not any(trial.state is not State.FAILED and trial.values for trial in record.trials):
-            for trial in record.trials:  # nothing worked, and the user may have fixed the cause
+        trials = state.copy_trials()
+        if not any(trial.state is not State.FAILED and trial.values for trial in trials):
+            for trial in trials:  # nothing worked, and the user may have fixed the cause
                 trial.state, trial.error = State.QUEUED, None
-        self._study.restore(record.trials)
-        self._began -= record.seconds
-        ended = sum(trial.state.ended for trial in record.trials)
-        say(f"Resuming after {counted(len(record.trials), 'trial')}, of which {ended} had ended.")
+        self._study.restore(trials)
+        self._began -= state.seconds
+        ended = sum(trial.state.ended for trial in trials)
+        say(f"Resuming after {counted(len(trials), 'trial')}, of which {ended} had ended.")
 
     def _seconds(self) -> float:
         return round(time.monotonic() - self._began, 3)
@@ -105,7 +108,7 @@ class Sweep:
     ) -> None:
         def record(kind: str, **fields: Any) -> None:
             spent = round(self._study.spent, 4)
-            event = {"event": kind, "time": self._seconds(), "spent": spent, **fields}
+            event = from_line({"event": kind, "time": self._seconds(), "spent": spent, **fields})
             journal.append(event)
             display.on_event(event)
 
@@ -125,7 +128,7 @@ class Sweep:
             self._signal = number
             coordinator.wind_down(_SECONDS_TO_SAVE)
 
-        record("sweep", version=VERSION, id=self._id, clock=time.time(), **self._header)
+        record("sweep", id=self._id, clock=time.time(), **self._header)
         retention = Retention(self._folder, self._study, disk_limit_mb)
         coordinator = Coordinator(
             self._study,

@@ -57,7 +57,7 @@ def _reaches(facts: Facts, trials: list[Trial]) -> dict[int, float]:
     Runs launched by hand are the exception, where one was simply given fewer epochs than another.
     """
     lengths = {t.id: epoch_at(t, t.horizon) for t in trials if t.horizon}
-    longest = 0 if "parameters" in facts.settings else max(lengths.values(), default=0)
+    longest = max(lengths.values(), default=0) if facts.is_history else 0
     return {
         t.id: math.inf
         if t.state is State.COMPLETED and lengths.get(t.id, longest) >= longest

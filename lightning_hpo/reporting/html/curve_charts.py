@@ -83,7 +83,7 @@ def curve_charts(facts: Facts) -> dict[str, Spec]:
 
 def _curve(trial: Trial, facts: Facts, points: int, forecast: Forecast | None) -> Spec:
     last = max(step for step, value in enumerate(trial.values, 1) if is_number(value))
-    steps = sorted({*spread_out(range(1, last + 1), points), trial.best_step or last})
+    steps = sorted({*spread_out(range(1, last + 1), points), trial.scored_step or last})
     values = [trial.values[step - 1] for step in steps]
     return {
         "trial": trial.id,

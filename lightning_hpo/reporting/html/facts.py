@@ -49,6 +49,7 @@ class Facts:
     settings: dict[str, Any]  # the `hyperopt` section; only `metric` and `goal` are always there
     trials: list[Trial]  # a trial's id is its index
     baseline: int | None = None
+    is_history: bool = False  # of runs that were launched by hand
     unit: str = "epoch"  # or "report", where the length of an epoch is not known
     spent: float | None = None  # in full trainings
     seconds: float = 0.0

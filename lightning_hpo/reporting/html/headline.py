@@ -22,7 +22,7 @@ def summary(facts: Facts) -> str:
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     parts = [f"{facts.goal.capitalize()} {facts.metric}"]
     parts.append(f"{counted(len(facts.trials), 'trial')}: {counts}" if counts else "no trials yet")
-    if "parameters" in facts.settings:  # a history folder has no end
+    if not facts.is_history:  # a history folder has no end
         parts.append(facts.outcome or "still running, or cut off")
     return " · ".join(parts)
 
@@ -32,7 +32,7 @@ def figures(facts: Facts) -> list[Figure]:
     if best is None:
         why = "No trial has a score" + ("." if facts.outcome else " yet.")
         return [Figure(f"Best {facts.metric}", "none", why), _spent(facts)]
-    where = f"Trial {best.id}, at {facts.unit} {epoch_at(best, best.best_step):.4g}"
+    where = f"Trial {best.id}, at {facts.unit} {epoch_at(best, best.scored_step):.4g}"
     if (split := facts.settings.get("split", "validation")) != "validation":
         where += f", on the {split} split"
     found = [Figure(f"Best {facts.metric}", f"{best.score:.5g}", where), _gain(facts, best)]

@@ -12,43 +12,27 @@ from lightning_hpo.core.goal import parse_goal
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.reporting.html.facts import Facts, Stay
 from lightning_hpo.storage.history import folder_events
-from lightning_hpo.storage.journal import Record
 from lightning_hpo.storage.results import STATISTICS, forget_unsaved_best
+from lightning_hpo.storage.state import SweepState
 
 
 def read_folder(folder: Path) -> Facts:
-    record, spent, outcome = Record(), None, None
-    stays: list[Stay] = []
-    latest_stay: dict[int, int] = {}
-    times: dict[int, list[float]] = {}
-    for event in folder_events(folder):
-        record.apply(event)
-        kind, time, trial = event["event"], event["time"], event.get("trial", -1)
-        spent = event.get("spent")
-        if kind in ("sweep", "close"):
-            outcome = event.get("outcome")
-        elif kind == "start":
-            latest_stay[trial] = len(stays)
-            stays.append(Stay(time, time, trial, tuple(event.get("gpus", ()))))
-            del times.setdefault(trial, [])[event["step"] :]
-        elif "trial" in event:
-            stays[latest_stay[trial]] = stays[latest_stay[trial]]._replace(end=time)
-            if kind in ("report", "end"):
-                times[trial].append(time)
-    if record.header is None:
+    state = SweepState.of(folder_events(folder), keeps_metrics=False)
+    if state.header is None:
         raise SweepError(f"{folder} holds no journal of a sweep, or of runs with `history`.")
-    if "id" in record.header:  # a sweep, whose best must be the one in best.yaml
-        forget_unsaved_best(folder, record.trials)
+    if not state.is_history:  # a sweep's best must be the one in best.yaml
+        forget_unsaved_best(folder, state.trials)
     return Facts(
         name=folder.absolute().name,
-        settings=record.header["hyperopt"],
-        trials=record.trials,
-        baseline=record.baseline,
-        spent=spent,
-        seconds=record.seconds,
-        outcome=outcome,
-        stays=stays,
-        times=times,
+        settings=state.settings.as_dict(),
+        trials=state.trials,
+        baseline=state.baseline,
+        is_history=state.is_history,
+        spent=state.spent,
+        seconds=state.seconds,
+        outcome=state.outcome,
+        stays=[Stay(a.start, a.end, a.trial, tuple(a.gpus)) for a in state.attempts],
+        times={index: details.times for index, details in enumerate(state.details)},
     )
 
 

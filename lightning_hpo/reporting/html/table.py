@@ -43,7 +43,7 @@ def columns(facts: Facts) -> list[Column]:
         ours("trial", [trial.id for trial in trials]),
         ours("status", [facts.status(trial) for trial in trials]),
         *(Column(name, "score", [s[i] for s in scores]) for i, name in enumerate(facts.metrics)),
-        ours(f"best_{unit}", [epoch_at(trial, trial.best_step) or None for trial in trials]),
+        ours(f"best_{unit}", [epoch_at(trial, trial.scored_step) or None for trial in trials]),
         ours(f"{unit}s", [epoch_at(trial, trial.steps) or None for trial in trials]),
         *(Column(str(n), "parameter", [t.parameters.get(n) for t in trials]) for n in names),
         *(column for column in optional if any(column.cells)),

@@ -15,7 +15,8 @@ from lightning_hpo.core.trial import Trial
 from lightning_hpo.reporting.terminal import cells
 from lightning_hpo.reporting.terminal.cells import GAP, one_line, score_text
 from lightning_hpo.reporting.terminal.news import describe_best, describe_limit, describe_time_left
-from lightning_hpo.reporting.terminal.progress import DEAD, HISTORY, RUNNING, Place, Progress
+from lightning_hpo.reporting.terminal.progress import DEAD, HISTORY, RUNNING, Progress
+from lightning_hpo.storage.state import Attempt
 
 _LEADERS = 5
 _BAR_WIDTH = 30
@@ -86,7 +87,8 @@ class Board:
     def _heading(self) -> list[Text]:
         progress = self._progress
         unnamed = "Runs launched by hand" if progress.state == HISTORY else "Sweep"
-        name = one_line(progress.header.get("name", unnamed))
+        header = progress.sweep.header
+        name = one_line(header.name if header and header.name else unnamed)
         title = Text.assemble((self._cropped(name, max(self._width // 2, 8)), "bold"))
         if progress.state != HISTORY:
             state = (progress.state, f"bold {STYLES.get(progress.state, '')}")
@@ -118,7 +120,8 @@ class Board:
         if not self._leaders:
             return Text()
         line = Text.assemble((one_line(describe_best(progress, self._leaders[0])), "bold"))
-        own = None if progress.baseline is None else progress.trials[progress.baseline]
+        baseline = progress.sweep.baseline
+        own = None if baseline is None else progress.trials[baseline]
         if own is self._leaders[0]:
             line.append(", your own configuration", "dim")
         elif own and own.can_win and progress.state_of(own) == "completed":
@@ -126,7 +129,7 @@ class Board:
         return line
 
     def _failure(self) -> list[Text]:
-        trial = self._progress.latest_failure
+        trial = self._progress.sweep.latest_failure
         if trial is None or trial.error is None:
             return []
         cause = one_line(last_line(trial.error))
@@ -135,7 +138,7 @@ class Board:
     def _tables(self, room: float) -> list[Text]:
         """The trials in workers and the leaders, which share their columns."""
         progress = self._progress
-        busy = sorted(progress.places, key=lambda each: progress.places[each].worker or 0)
+        busy = sorted(progress.running, key=lambda each: progress.running[each].worker or 0)
         busy = [] if progress.state == HISTORY else busy
         # Each table takes two lines besides its rows. The workers' has the first claim.
         for_leaders = max(room - (len(busy) + 2 if busy else 0) - 2, 3 if room >= 16 else 0)
@@ -163,11 +166,11 @@ class Board:
     def _columns(self, working: list[Trial], leaders: list[Trial]) -> list[_Column]:
         progress, trials = self._progress, working + leaders
         states = [progress.state_of(trial) for trial in leaders]
-        devices = [_device(progress.places[trial.id]) for trial in working]
+        devices = [_device(progress.running[trial.id]) for trial in working]
         latest = [score_text(trial.values[-1] if trial.values else None) for trial in working]
         scores = [score_text(trial.score) for trial in leaders]
         metric = max(one_line(progress.metric), "latest", key=len)
-        if progress.settings.get("split", "validation") != "validation":
+        if progress.settings.split != "validation":
             metric = "latest".rjust(cell_len(metric))
         plain, live = [""] * len(working), ["cyan"] * len(working)
         columns = [
@@ -177,6 +180,9 @@ class Board:
             _Column([metric, *latest, *scores], [*plain, "bold"], right=True),
             _Column(["curve", *map(self._curve, trials)], live + ["green"] * len(leaders)),
         ]
+        marks = ["recovered" if t.recovered else "" for t in trials]
+        if any(marks):
+            columns.append(_Column(["", *marks]))
         if any(trial.fraction < 1 for trial in trials):
             columns.append(_Column(["data", *(f"{t.fraction:.0%}" for t in trials)], right=True))
         return [*columns, *map(_Column, cells.parameter_columns([t.parameters for t in trials]))]
@@ -206,7 +212,7 @@ class Board:
         width = min(_CURVE_WIDTH if self._width >= _NARROW else _CURVE_WIDTH // 2, whole)
         ends = range(1, math.ceil(steps * width / whole) + 1)
         values = [trial.values[min(end * whole // width, steps) - 1] for end in ends]
-        best = [value for each in self._leaders[:1] if (value := each.best_value) is not None]
+        best = [value for each in self._leaders[:1] if (value := each.curve_score) is not None]
         finite = [value for value in values + best if math.isfinite(value)] or [0.0]
         low, top = min(finite) / 2, len(glyphs.levels) - 1  # halves cannot overflow
         span = max(finite) / 2 - low or 1.0
@@ -217,7 +223,7 @@ class Board:
         return "".join(marks).ljust(width, glyphs.ahead if trial.horizon else " ")
 
 
-def _device(place: Place) -> str:
+def _device(place: Attempt) -> str:
     device = f"GPU {','.join(map(str, place.gpus))}" if place.gpus else "CPU"
     return one_line(f"{place.node} {device}") if place.node else device
 

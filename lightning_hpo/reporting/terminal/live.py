@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterable
-from typing import Any
 
 from lightning_hpo.core.text import say
 from lightning_hpo.reporting.terminal.news import Item, News
 from lightning_hpo.reporting.terminal.progress import RUNNING, Progress
 from lightning_hpo.reporting.terminal.screens import Screen, find_screen, is_terminal
+from lightning_hpo.storage.events import Event, Notice, SweepStarted
+from lightning_hpo.storage.state import SweepState
 
 _MOST_TIME_FOR_DRAWING = 0.02  # as a share of the coordinator's
 # A log gets an overview after a tenth of the time so far, within these bounds.
@@ -18,12 +18,11 @@ _SECONDS_BETWEEN_OVERVIEWS = (60.0, 900.0)
 _SECONDS_BETWEEN_OVERVIEWS_ON_A_TERMINAL = 10.0
 
 
-def open_display(earlier: Iterable[dict[str, Any]]) -> LiveDisplay:
-    return LiveDisplay(Progress(earlier))
-
-
 class LiveDisplay:
-    def __init__(self, progress: Progress) -> None:
+    """`sweep` holds what happened before. `on_event` keeps it up to date."""
+
+    def __init__(self, sweep: SweepState) -> None:
+        progress = Progress(sweep)
         self._progress, self._news = progress, News(progress)
         self._screen: Screen | None = None
         self._unshown: list[Item] = []
@@ -31,16 +30,16 @@ class LiveDisplay:
         self._overview_at = progress.seconds
         self._is_on_terminal = is_terminal(sys.stdout)
 
-    def on_event(self, event: dict[str, Any]) -> None:
+    def on_event(self, event: Event) -> None:
         self._progress.apply(event)
-        if event["event"] == "sweep":
-            self._screen = find_screen(event["hyperopt"]["executor"]["type"] == "serial")
+        if isinstance(event, SweepStarted):
+            self._screen = find_screen(event.hyperopt.executor.get("type") == "serial")
         for item in self._news.about(event):
             if self._screen is None:
                 _say(item)
             else:
                 self._unshown.append(item)
-        if event["event"] == "notice":
+        if isinstance(event, Notice):
             self._next_draw = 0.0
 
     def tick(self, seconds: float) -> None:
@@ -57,7 +56,7 @@ class LiveDisplay:
 
     def close(self) -> None:
         if self._progress.state == RUNNING:  # an error or a second Ctrl-C is on its way up
-            self._progress.end("interrupted")
+            self._progress.state = "interrupted"
         if self._screen is None:
             _say(self._news.overview())
         else:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lightning_hpo.core.text import counted, describe_parameters, last_line, without_numbers
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.reporting.terminal.cells import clock, one_line, roughly, score_text
 from lightning_hpo.reporting.terminal.progress import RUNNING, Progress
+from lightning_hpo.storage.events import Event, Notice, TrialCut, TrialEnded, TrialPaused
 
 _CURVES_TO_COMPARE = 4
 # Of each kind of line there may be this many at once, and then one in so many seconds.
@@ -38,28 +39,26 @@ class News:
     def __init__(self, progress: Progress) -> None:
         self.left_out = 0  # lines, since the last overview
         self._progress = progress
-        self._epochs: dict[int, float] = {}
         self._has_compared_curves = False
         self._best_loss = math.inf
         self._causes: set[str] = set()
         self._allowances: dict[str, tuple[float, float]] = {}  # by kind: lines, and as of when
 
-    def about(self, event: dict[str, Any]) -> list[Item]:
-        kind, items, lines = event["event"], [], []
-        if kind == "report":
-            self._epochs[event["trial"]] = event["epoch"]
-        elif kind == "notice":
-            lines.append(event["text"])
-        elif kind == "cut" and event["cause"] and self._may_tell("retry"):
-            lines.append(f"trial {event['trial']} will be tried again: {last_line(event['cause'])}")
-        elif kind == "end":
-            trial = self._progress.trials[event["trial"]]
-            epoch = self._epochs.pop(trial.id, None)
-            if self._may_tell(self._kind_of_end(trial)):
-                items.append(self._describe_end(trial, epoch))
-        if kind in ("pause", "end") and not self._has_compared_curves:
-            lines += self._compare_first_curves()
-        return items + [Item(event["time"], one_line(line)) for line in lines]
+    def about(self, event: Event) -> list[Item]:
+        items, lines = [], []
+        match event:
+            case Notice():
+                lines.append(event.text)
+            case TrialCut(cause=str(cause)) if self._may_tell("retry"):
+                lines.append(f"trial {event.trial} will be tried again: {last_line(cause)}")
+            case TrialPaused():
+                lines += self._compare_first_curves()
+            case TrialEnded():
+                trial = self._progress.trials[event.trial]
+                if self._may_tell(self._kind_of_end(trial)):
+                    items.append(self._describe_end(trial))
+                lines += self._compare_first_curves()
+        return items + [Item(event.time, one_line(line)) for line in lines]
 
     def overview(self) -> Item:
         progress = self._progress
@@ -76,7 +75,7 @@ class News:
 
     def _kind_of_end(self, trial: Trial) -> str:
         """A flood of ordinary endings must not hide a new best, or a new cause of failure."""
-        if trial.can_win and trial.loss < self._best_loss:
+        if trial.can_win and not trial.is_provisional and trial.loss < self._best_loss:
             self._best_loss = trial.loss
             return "best"
         if trial.error and (cause := without_numbers(last_line(trial.error))) not in self._causes:
@@ -93,6 +92,8 @@ class News:
         return lines >= 1
 
     def _compare_first_curves(self) -> list[str]:
+        if self._has_compared_curves:
+            return []
         curves = [trial.values for trial in self._progress.trials if trial.values]
         self._has_compared_curves = len(curves) >= _CURVES_TO_COMPARE
         steps = zip(*curves, strict=False)
@@ -101,10 +102,11 @@ class News:
             return [f"{text} Do the parameters reach the model?"]
         return []
 
-    def _describe_end(self, trial: Trial, epoch: float | None) -> Item:
+    def _describe_end(self, trial: Trial) -> Item:
         text = f"trial {trial.id} {trial.state}"
-        if trial.state is State.STOPPED and epoch is not None:
-            text += f" after epoch {round(epoch, 2):g}"
+        details = self._progress.sweep.details[trial.id]
+        if trial.state is State.STOPPED and trial.values:
+            text += f" after {details.unit} {round(details.positions[-1], 2):.10g}"
         if trial.fraction < 1:
             text += f" on {trial.fraction:.0%} of the data"
         if trial.state is not State.FAILED and trial.score is not None:
@@ -117,13 +119,13 @@ class News:
 
 
 def describe_best(progress: Progress, best: Trial) -> str:
-    split = progress.settings.get("split", "validation")
+    split = progress.settings.split
     where = "" if split == "validation" else f" on the {split} split"
     return f"best {progress.metric} {score_text(best.score)}{where} (trial {best.id})"
 
 
 def describe_limit(progress: Progress) -> str:
-    limit, spent = progress.nearest_limit(), progress.spent
+    limit, spent = progress.nearest_limit(), progress.sweep.spent
     if limit is not None and limit.name == "budget":
         return f"{limit.used:.1f} of {limit.total:g} full trainings spent"
     parts = [] if spent is None else [f"{spent:.1f} full trainings spent"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,10 @@ from lightning_hpo.reporting.terminal.board import Board, glyphs_for
 from lightning_hpo.reporting.terminal.cells import roughly
 from lightning_hpo.reporting.terminal.progress import DEAD, EMPTY, RUNNING, Progress
 from lightning_hpo.reporting.terminal.screens import stdout_console
+from lightning_hpo.storage.encoding import readable_json
 from lightning_hpo.storage.folder import is_held
 from lightning_hpo.storage.history import folder_events
+from lightning_hpo.storage.state import SweepState
 
 _WIDTH_IN_A_PIPE = 200
 _QUIET_SECONDS_TO_MENTION = 60.0
@@ -30,16 +31,17 @@ class Status:
     def __init__(self, folder: Path) -> None:
         # Asked before and after, since the sweep may start or end while we read.
         was_held = is_held(folder)
-        self.folder, self.progress = folder, Progress(folder_events(folder))
+        sweep = SweepState.of(folder_events(folder), keeps_metrics=False)
+        self.folder, self.progress = folder, Progress(sweep)
         self.quiet_seconds: float | None = None
-        progress, header = self.progress, self.progress.header
+        progress, header = self.progress, sweep.header
         if was_held or is_held(folder):
-            if progress.state == RUNNING and "clock" in header:
-                now = max(header["time"] + time.time() - header["clock"], progress.seconds)
+            if progress.state == RUNNING and header is not None and header.clock is not None:
+                now = max(header.time + time.time() - header.clock, progress.seconds)
                 self.quiet_seconds, progress.seconds = now - progress.seconds, now
             progress.state = RUNNING
         elif progress.state == RUNNING:
-            progress.state = DEAD if "event" in header else EMPTY
+            progress.state = EMPTY if header is None else DEAD
 
     def show(self) -> None:
         console, progress = stdout_console(), self.progress
@@ -55,13 +57,17 @@ class Status:
 
     def as_json(self) -> str:
         progress, settings = self.progress, self.progress.settings
-        limit, busy = progress.nearest_limit(), progress.places if progress.state == RUNNING else {}
+        limit, header = progress.nearest_limit(), progress.sweep.header
+        busy = progress.running.values() if progress.state == RUNNING else ()
         data = {
             "folder": str(self.folder.absolute()),
-            "name": progress.header.get("name"),
+            "name": header and header.name,
             "state": progress.state,
-            **{key: settings.get(key) for key in ("metric", "goal", "budget", "time_limit")},
-            "spent": progress.spent,
+            "metric": header and settings.metric,
+            "goal": header and settings.goal,
+            "budget": settings.budget,
+            "time_limit": settings.time_limit,
+            "spent": progress.sweep.spent,
             "share_done": 1.0 if progress.state == "finished" else limit and limit.share,
             "seconds": round(progress.seconds, 3),
             "seconds_left": progress.seconds_left(),
@@ -70,11 +76,12 @@ class Status:
             "counts": progress.counts(),
             "best": next(map(self._describe, progress.leaders(1)), None),
             "running": [
-                self._describe(progress.trials[trial_id]) | place._asdict()
-                for trial_id, place in busy.items()
+                self._describe(progress.trials[each.trial])
+                | {"worker": each.worker, "gpus": each.gpus, "node": each.node}
+                for each in busy
             ],
         }
-        return json.dumps(_strict(data), indent=1)
+        return readable_json(data)
 
     def _describe(self, trial: Trial) -> dict[str, Any]:
         return {
@@ -83,10 +90,6 @@ class Status:
             "score": trial.score,
             "steps": trial.steps,
             "horizon": trial.horizon,
+            "recovered": trial.recovered,
             "parameters": trial.parameters,
         }
-
-
-def _strict(data: Any) -> Any:
-    """NaN and infinity become null, as in `hyperopt_statistics.json`."""
-    return json.loads(json.dumps(data), parse_constant=lambda _: None)

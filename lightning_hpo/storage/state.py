@@ -1,0 +1,194 @@
+"""A sweep as its journal tells it, for resuming, the results, the display and the report."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.storage.events import (
+    Event,
+    Outcome,
+    SweepClosed,
+    SweepSettings,
+    SweepStarted,
+    TrialCut,
+    TrialEnded,
+    TrialPaused,
+    TrialReported,
+    TrialStarted,
+    Unit,
+)
+from lightning_hpo.storage.journal import read_events
+
+_NO_SETTINGS = SweepSettings(metric="score", goal="minimize")
+
+
+@dataclass
+class Attempt:
+    """A trial's time on a device, from a start to the next pause or end, in the sweep's seconds."""
+
+    trial: int
+    start: float
+    end: float
+    worker: int | None
+    gpus: Sequence[int]
+    node: str | None
+
+
+@dataclass
+class TrialDetails:
+    """What the journal knows of a trial besides what the search needs."""
+
+    unit: Unit = "epoch"
+    positions: list[float] = field(default_factory=list)  # of each report, in that unit
+    times: list[float] = field(default_factory=list)  # of each report, and then of the end
+    metrics: dict[int, dict[str, float]] = field(default_factory=dict)  # all that was logged
+    stats: dict[str, Any] = field(default_factory=dict)  # the `training` curve, and the `test`
+
+
+@dataclass
+class SweepState:
+    """A trial that has started, and has neither paused nor ended, is QUEUED."""
+
+    keeps_metrics: bool = True  # they are large, and only the results need them
+    header: SweepStarted | None = None  # the latest
+    began: float | None = None  # the Unix time of the first
+    trials: list[Trial] = field(default_factory=list)  # a trial's id is its index
+    details: list[TrialDetails] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    running: dict[int, Attempt] = field(default_factory=dict)  # by trial
+    # By trial: how often it had to train again after a crash.
+    retrainings: Counter[int] = field(default_factory=Counter)
+    baseline: int | None = None  # the trial of the user's own configuration
+    latest_failure: Trial | None = None
+    training_began: float | None = None
+    seconds: float = 0.0
+    spent: float | None = None  # full trainings; a history does not say
+    outcome: Outcome | None = None  # None while it runs, or if it died
+
+    @classmethod
+    def read(cls, folder: Path, keeps_metrics: bool = True) -> SweepState:
+        return cls.of(read_events(folder), keeps_metrics)
+
+    @classmethod
+    def of(cls, events: Iterable[Event], keeps_metrics: bool = True) -> SweepState:
+        state = cls(keeps_metrics)
+        for event in events:
+            state.apply(event)
+        return state
+
+    @property
+    def settings(self) -> SweepSettings:
+        return _NO_SETTINGS if self.header is None else self.header.hyperopt
+
+    @property
+    def is_history(self) -> bool:
+        """Whether these are runs that were launched by hand."""
+        return self.header is not None and self.header.id is None
+
+    def copy_trials(self) -> list[Trial]:
+        """For `Study.restore`, which goes on to change them."""
+        return [
+            replace(trial, values=trial.values.copy(), other_values=trial.other_values.copy())
+            for trial in self.trials
+        ]
+
+    def apply(self, event: Event) -> None:
+        self.seconds = event.time
+        if event.spent is not None:
+            self.spent = event.spent
+        match event:
+            case TrialReported():
+                self._report(event)
+            case TrialStarted():
+                self._start(event)
+            case TrialPaused():
+                self.trials[event.trial].state = State.PAUSED
+                self._leave(event.trial, event.stats)
+            case TrialCut():
+                if event.trains_again:
+                    self.retrainings[event.trial] += 1
+                self.trials[event.trial].state = State.QUEUED
+                self._leave(event.trial, None)
+            case TrialEnded():
+                self._end(event)
+            case SweepStarted():
+                self.header, self.outcome = event, None
+                self.began = self.began or event.clock
+                self.running.clear()
+            case SweepClosed():
+                self.outcome = event.outcome
+                self.running.clear()
+
+    def _start(self, event: TrialStarted) -> None:
+        if event.trial == len(self.trials):
+            self._add_trial(event)
+        trial, details = self.trials[event.trial], self.details[event.trial]
+        trial.rewind(event.step)
+        trial.state, trial.reason, trial.error = State.QUEUED, None, None
+        if not event.woken:
+            trial.starts += 1
+        del details.positions[event.step :], details.times[event.step :]
+        if event.step == 0:
+            trial.recovered = False
+        if event.baseline:
+            self.baseline = trial.id
+        attempt = Attempt(trial.id, event.time, event.time, event.worker, event.gpus, event.node)
+        self.attempts.append(attempt)
+        self.running[trial.id] = attempt
+
+    def _add_trial(self, event: TrialStarted) -> None:
+        settings = self.settings
+        trial = Trial(event.trial, event.parameters, settings.goal, starts=0)
+        trial.fraction, trial.score_rule = event.fraction, settings.score
+        trial.other_goals = tuple(settings.other_goals)
+        trial.is_scored_at_end = settings.split != "validation"
+        self.trials.append(trial)
+        self.details.append(TrialDetails())
+
+    def _report(self, event: TrialReported) -> None:
+        trial, details = self.trials[event.trial], self.details[event.trial]
+        trial.record(event.value, event.others)
+        trial.horizon, trial.earliest = event.horizon, event.earliest
+        trial.reports_per_epoch = event.reports_per_epoch
+        trial.seconds += event.seconds
+        trial.overhead += event.overhead
+        details.unit, position = _position(event, len(trial.values))
+        details.positions.append(position)
+        details.times.append(event.time)
+        trial.recovered |= event.recovered
+        if self.keeps_metrics and event.metrics is not None:
+            details.metrics[trial.steps] = event.metrics
+        if trial.id in self.running:
+            self.running[trial.id].end = event.time
+        if self.training_began is None:
+            self.training_began = event.time - event.seconds
+
+    def _end(self, event: TrialEnded) -> None:
+        trial = self.trials[event.trial]
+        trial.state, trial.final_score = State(event.state), event.score
+        trial.reason, trial.error = event.reason, event.error
+        self.details[trial.id].times.append(event.time)
+        if trial.state is State.FAILED:
+            self.latest_failure = trial
+        self._leave(trial.id, event.stats)
+
+    def _leave(self, trial_id: int, stats: dict[str, Any] | None) -> None:
+        if trial_id in self.running:  # a waiting trial may end without being woken
+            self.running.pop(trial_id).end = self.seconds
+        if self.keeps_metrics and stats is not None:
+            self.details[trial_id].stats = stats
+
+
+def _position(event: TrialReported, step: int) -> tuple[Unit, float]:
+    if event.unit == "epoch" and event.epoch is None:  # a history has only the rate
+        return "epoch", step / (event.reports_per_epoch or 1)
+    if event.unit == "epoch" and event.epoch:
+        return "epoch", event.epoch
+    if event.unit != "report" and event.global_step is not None:
+        return "step", event.global_step
+    return "report", step
