@@ -1,43 +1,29 @@
-"""GPU packing, on described devices."""
+"""Choosing devices and packing them, on described machines."""
 
-from collections import deque
-from pathlib import Path
+import dataclasses
+import random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sweeps import categories
+from workstation import HOST, Trial, Workstation, described
 
-from lightning_hpo import ConfigError, Study
-from lightning_hpo.runtime.messages import (
-    Ended,
-    FoundGpus,
-    Gpu,
-    Job,
-    Outcome,
-    Report,
-    Train,
-    Usage,
-)
-from lightning_hpo.sweep.coordinator import Coordinator
-from lightning_hpo.sweep.retention import Retention
-from lightning_hpo.workers.devices import DeviceRequest, Host, parse_gpus, visible_devices_for
-from lightning_hpo.workers.packing import CONTEXT_MB, Packer
-from lightning_hpo.workers.pool import LocalPool
-
-HOST = Host(cores=32, free_ram_mb=128_000)
+from lightning_hpo import ConfigError
+from lightning_hpo.core.errors import SweepError
+from lightning_hpo.runtime.placement import FoundGpus, Usage
+from lightning_hpo.workers.hardware import DeviceRequest, Host, Packer, parse_gpus
 
 
-def gpus(*free_mb, total_mb=24_000):
-    return [Gpu(index, "described", total_mb, free) for index, free in enumerate(free_mb)]
+def found(*free_mb):
+    return FoundGpus(tuple(described(*free_mb)), tuple(range(len(free_mb))))
 
 
-def packer_for(*free_mb, host=HOST, **options):
-    return Packer([(gpu,) for gpu in gpus(*free_mb)], host, **options)
-
-
-def counts(packer):
-    return list(packer.counts().values())
+def fill(packer):
+    """The placements of as many trials as can start."""
+    placements = []
+    while packer.has_room():
+        placements.append(packer.place(len(placements)))
+    return placements
 
 
 @pytest.mark.parametrize(
@@ -63,173 +49,227 @@ def test_gpus_that_make_no_sense(given):
 
 
 @pytest.mark.parametrize(
-    ("inherited", "expected"),
-    [(None, "1"), ("4,6", "6"), ("GPU-aa, GPU-bb", "GPU-bb"), ("MIG-1a,MIG-2b", "MIG-2b")],
+    ("gpus", "answer", "message"),
+    [
+        ("0,2", found(9000, 9000), "asks for GPU 2, but torch sees only GPU 0, 1"),
+        (0, found(), "torch sees no GPU"),
+        (None, FoundGpus(problem="The driver is too old"), "too old\n.*--gpus -1"),
+        (None, found(50), "GPU 0 .* only 50 MB is free\n.*--gpus -1"),
+    ],
 )
-def test_indices_count_within_the_inherited_devices(inherited, expected):
-    assert visible_devices_for([1], inherited) == expected
-
-
-def test_a_device_that_is_not_there():
-    with pytest.raises(ConfigError, match="asks for GPU 2, but torch sees only GPUs 0 to 1"):
-        DeviceRequest.read("0,2", None, {}).groups(FoundGpus(2, gpus(9000)))
+def test_devices_that_cannot_be_had(gpus, answer, message):
+    with pytest.raises(ConfigError, match=message):
+        Packer(DeviceRequest.read(gpus, None, {}).groups(answer), HOST)
 
 
 @pytest.mark.parametrize(
     ("per_trial", "trainer", "sizes"),
     [
         (None, {}, [1] * 4),
+        (None, {"accelerator": "mps"}, [1] * 4),
+        (None, {"accelerator": "cpu"}, []),
         (2, {}, [2, 2]),
         (None, {"devices": 2}, [2, 2]),
         (None, {"devices": -1}, [4]),
     ],
 )
 def test_devices_for_each_trial(per_trial, trainer, sizes):
-    groups = DeviceRequest.read(None, per_trial, trainer).groups(FoundGpus(4, gpus(*[9000] * 4)))
+    groups = DeviceRequest.read(None, per_trial, trainer).groups(found(*[9000] * 4))
     assert [len(group) for group in groups] == sizes
 
 
-def test_each_device_is_packed_by_its_own_free_memory():
-    assert counts(packer_for(24_000, 11_000, 1_000, memory_limit_mb=4000)) == [4, 2]
+def test_a_card_that_fails_its_test_is_named_and_left_out():
+    good, old = described(9000, 9000)
+    answer = FoundGpus((good, dataclasses.replace(old, problem="no kernel image")), (0, 1))
+    packer = Packer(DeviceRequest.read(None, None, {}).groups(answer), HOST)
+    assert "GPU 1 (described) is left out: no kernel image" in packer.describe()
+    assert [placement.gpus for placement in fill(packer)] == [(good,)]
 
 
-@pytest.mark.parametrize(("workers", "expected"), [(1, [1, 0]), (3, [2, 1]), (6, [3, 3])])
-def test_every_worker_gets_a_slot(workers, expected):
-    packer = packer_for(24_000, 24_000, num_workers=workers)
-    assert counts(packer) == expected
-    assert len(list(iter(packer.take, None))) == workers
+@pytest.mark.parametrize(("workers", "on_each"), [(1, [1, 0]), (3, [2, 1]), (6, [3, 3])])
+def test_every_worker_gets_a_slot(workers, on_each):
+    packer = Packer([(gpu,) for gpu in described(24_000, 24_000)], HOST, num_workers=workers)
+    indices = [placement.gpus[0].index for placement in fill(packer)]
+    assert [indices.count(0), indices.count(1)] == on_each
 
 
 @pytest.mark.parametrize(
-    ("cores", "workers", "expected"),
-    [(2, None, (2, 1)), (32, None, (8, 4)), (8, 3, (3, 2)), (2, 4, (4, 1))],
+    ("cores", "workers", "trials", "threads"),
+    [(2, None, 2, 1), (32, None, 8, 4), (8, 3, 3, 2), (2, 4, 4, 1)],
 )
-def test_cores_are_shared_out(cores, workers, expected):
+def test_cores_are_shared_out(cores, workers, trials, threads):
     packer = Packer([], Host(cores, 64_000), num_workers=workers)
-    assert (*counts(packer), packer.threads) == expected
+    assert [placement.threads for placement in fill(packer)] == [threads] * trials
+    packer.pause(0, Usage())
+    assert packer.place(trials).threads == threads
+    assert packer.place(0) is None
+    packer.remove(trials)
+    assert packer.tick(1.0)
+    assert not packer.has_room()
+    assert packer.place(0).threads == threads
 
 
-def test_too_little_memory_is_an_error():
-    with pytest.raises(ConfigError, match="no GPU has room"):
-        packer_for(1000)
-    with pytest.raises(ConfigError, match="holds at most 4 workers"):
-        packer_for(4000, num_workers=8)
+def test_shedding_a_worker_leaves_the_threads_as_they_were():
+    packer = Packer([], Host(32, 64_000))
+    packer.shed_worker()
+    assert [placement.threads for placement in fill(packer)] == [4] * 7
+    assert packer.take_notices() == ["Memory is short, so at most 7 trials will run at once."]
+
+
+GB = 2**30
+CGROUPS = {
+    "version 2, nested": {
+        "proc/self/cgroup": "0::/job/step",
+        "sys/fs/cgroup/job/cpu.max": "50000 100000",
+        "sys/fs/cgroup/job/memory.max": GB,
+        "sys/fs/cgroup/job/memory.current": GB,
+        "sys/fs/cgroup/job/memory.stat": f"anon 1\ninactive_file {GB // 4}",
+        "sys/fs/cgroup/job/step/cpu.max": "max 100000",
+        "sys/fs/cgroup/job/step/memory.max": "max",
+    },
+    "version 1, in a container": {
+        "proc/self/cgroup": "4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc",
+        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": 100000,
+        "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": 100000,
+        "sys/fs/cgroup/memory/memory.limit_in_bytes": GB,
+        "sys/fs/cgroup/memory/memory.usage_in_bytes": GB,
+        "sys/fs/cgroup/memory/memory.stat": f"total_active_file {GB // 4}",
+    },
+}
+
+
+@pytest.mark.parametrize("files", CGROUPS.values(), ids=CGROUPS)
+def test_the_limits_of_a_container(files, tmp_path):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    host = Host.here(tmp_path)
+    assert (host.cores, host.total_mb, host.available_mb()) == (1, 1024, 256)
+
+
+@pytest.mark.parametrize("variable", ["SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"])
+def test_the_limits_of_slurm_without_cgroups(variable, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
+    monkeypatch.setenv(variable, "2000")
+    host = Host.here(tmp_path)
+    assert (host.cores, host.total_mb) == (1, 2000)
+    assert host.available_mb() < 2000
+
+
+def varied(count, **options):
+    """Trials whose batches differ 30-fold in cost, which must not pass for contention."""
+    rates = random.Random(0)
+    return [Trial(rate=10 * 30 ** rates.random(), **options) for _ in range(count)]
 
 
 @pytest.mark.parametrize(
-    ("peak_mb", "utilization", "host", "expected"),
+    ("trial", "host", "others_busy", "least", "most"),
     [
-        (200, 0.1, HOST, 9),
-        (200, 0.95, HOST, 1),
-        (5000, 0.1, HOST, 3),
-        (200, None, Host(4, 128_000), 4),
-        (200, 0.1, Host(32, 10_000), 5),
+        ({"busy": 0.05}, HOST, 0, 16, 16),
+        ({"busy": 0.25}, HOST, 0, 4, 6),
+        ({"busy": 1.0}, HOST, 0, 1, 1),
+        ({"busy": 0.05}, HOST, 0.8, 4, 16),
+        ({"mb": 5000}, HOST, 0, 3, 3),
+        ({}, Host(4, 128_000), 0, 4, 4),
+        ({}, Host(16, 5_500), 0, 5, 5),
     ],
-    ids=["utilisation", "already busy", "memory", "cores", "ram"],
+    ids=["idle", "a quarter", "saturated", "shared", "memory", "cores", "host memory"],
 )
-def test_the_first_trial_shows_how_many_fit(peak_mb, utilization, host, expected):
-    packer = packer_for(24_000, host=host)
-    (slot,) = iter(packer.take, None)
-    free_mb = 24_000 - peak_mb - CONTEXT_MB
-    packer.observe(slot, Usage(peak_mb, peak_mb, free_mb, utilization, cores=1, ram_mb=2000))
-    assert 1 + len(list(iter(packer.take, None))) == expected
+def test_a_device_takes_trials_while_its_rate_rises(trial, host, others_busy, least, most):
+    machine = Workstation(described(24_000), host)
+    machine.others_busy[0] = others_busy
+    machine.run(varied(80, **trial))
+    assert least <= machine.typical_count() <= most
+    assert machine.restarts == 0
 
 
-class DescribedWorkers:
-    """Trials that take as much memory as their parameter says, and fail as torch's cap would."""
-
-    def __init__(self, devices):
-        self.devices = devices
-        self.places, self.held, self.turns = {}, {}, deque()
-        self.opened = self.most_running = 0
-        self.caps, self.warm = {}, set()
-
-    def open(self, job, gpus, ranks):
-        self.opened += 1
-        (self.places[self.opened],) = gpus
-        return self.opened
-
-    def send(self, worker, request):
-        if isinstance(request, Train):
-            self.turns.append((worker, self._train(worker, request)))
-
-    def wait(self, handle, timeout):
-        assert self.turns, "the coordinator waits for nothing"
-        self.handle, self.most_running = handle, max(self.most_running, len(self.turns))
-        worker, trial = self.turns.popleft()
-        if next(trial, False):
-            self.turns.append((worker, trial))
-
-    def kill(self, worker):
-        del self.places[worker]
-
-    def _free_mb(self, index):
-        here = [worker for worker, place in self.places.items() if place == index]
-        return self.devices[index].free_mb - sum(CONTEXT_MB + self.held.get(w, 0) for w in here)
-
-    def _train(self, worker, task):
-        need, index = task.parameters["model.need"], self.places[worker]
-        self.caps.setdefault(need, []).append(task.memory_mb)
-        if need > task.memory_mb:
-            usage = Usage(0, 0, self._free_mb(index), 0.1, 1, 1000)
-            self.handle(worker, Ended(Outcome.OUT_OF_MEMORY, f"no room for {need}", usage, True))
-            return
-        self.held[worker] = need
-        for step in range(1, 4):
-            assert self._free_mb(index) >= 0, "more was promised than the device has"
-            self.warm.add(worker)
-            running = 1 + sum(self.places[w] == index and w in self.warm for w, _ in self.turns)
-            usage = Usage(need, need, self._free_mb(index), min(0.1 * running, 1), 1, 1000)
-            verdict = self.handle(worker, Report(1 / step, step, 3, 1, 1, True, 1, 0, {}, usage))
-            assert verdict.memory_mb >= need
-            yield True
-        del self.held[worker]
-        self.handle(worker, Ended(Outcome.FINISHED))
+@pytest.mark.parametrize("seconds", [0.3, 3.0, 30.0])
+def test_an_idle_device_is_filled_within_seconds(seconds):
+    machine = Workstation(described(80_000)).run(varied(80, seconds=seconds))
+    assert max(counts[0] for counts in machine.history[:160]) == 16
 
 
-def run_described(needs, *free_mb, **options):
-    study = Study(categories(need=needs), sampler="grid")
-    workers = DescribedWorkers(gpus(*free_mb))
-    pool = LocalPool(workers, packer_for(*free_mb, **options), Job({}, (), None, (), b""), 1)
-    retention = Retention(Path(), study, None)
-    coordinator = Coordinator(
-        study, pool, Path(), "id", retention, lambda *_, **__: 0, lambda: None, None
-    )
-    assert coordinator.run(lambda: None)
-    return {trial.parameters["model.need"]: trial.state for trial in study.trials}, workers
+def test_each_device_is_packed_by_its_own_rate():
+    machine = Workstation(described(24_000, 24_000))
+    trials = varied(120)
+
+    def one_is_slow():
+        for trial in machine.running:
+            trial.busy = 1.0 if trial.gpu else 0.05
+
+    machine.run(trials, one_is_slow)
+    assert machine.typical_count(0) >= 8
+    assert machine.typical_count(1) == 1
 
 
-def test_small_trials_fill_the_devices_and_keep_their_workers():
-    states, workers = run_described(list(range(200, 300)), 24_000, 24_000)
-    assert set(states.values()) == {"completed"}
-    assert 16 <= workers.most_running <= workers.opened <= 20
+def test_packing_is_undone_when_trials_become_heavy():
+    machine = Workstation(described(24_000), Host(4, 128_000))
+    machine.run(varied(8) + varied(60, busy=1.0, seconds=5.0))
+    assert max(counts[0] for counts in machine.history) == 4
+    assert machine.history[-200][0] <= 2
 
 
-def test_a_large_trial_is_retried_with_more_up_to_a_whole_device():
-    states, workers = run_described([*range(200, 230), 15_000, 30_000, *range(300, 320)], 24_000)
-    assert [need for need, state in states.items() if state != "completed"] == [30_000]
-    assert workers.caps[15_000][0] < 15_000 <= workers.caps[15_000][-1]
-    assert workers.caps[30_000] == sorted(workers.caps[30_000])
-    assert workers.caps[30_000][-1] > 20_000
+@pytest.mark.parametrize(
+    ("gpus", "mb", "most_restarts"),
+    [
+        (described(6800), 6700, 0),
+        (described(24_000), 23_900, 1),
+        (described(24_000, 4000), 10_000, 2),
+        (described(24_000, is_exclusive=True), 100, 0),
+    ],
+    ids=["a small card", "a large card", "mixed cards", "exclusive mode"],
+)
+def test_what_fits_alone_fits_in_a_sweep(gpus, mb, most_restarts):
+    machine = Workstation(gpus).run(varied(15, mb=mb, pauses=1))
+    assert len(machine.completed) == 15
+    assert machine.restarts <= most_restarts
 
 
-def test_a_retry_never_goes_above_the_users_limit():
-    states, workers = run_described([100, 3000, 5000], 24_000, num_workers=8, memory_limit_mb=4000)
-    assert list(states.values()) == ["completed", "completed", "failed"]
-    assert max(cap for caps in workers.caps.values() for cap in caps) == 4000
+def test_waiting_trials_go_only_when_their_memory_is_needed():
+    assert Workstation(described(80_000)).run(varied(20, pauses=2)).let_go == 0
+    machine = Workstation(described(12_000)).run(varied(20, mb=4000, pauses=2))
+    assert machine.let_go > 0
+    assert machine.restarts == 0
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+def test_a_broken_device_fails_no_trial():
+    machine = Workstation(described(9000, 9000))
+    machine.broken.add(1)
+    assert len(machine.run(varied(60)).completed) == 60
+    (notice,) = machine.packer.take_notices()
+    assert notice.startswith("GPU 1 (described) has failed 3 times")
+    machine = Workstation(described(9000))
+    machine.broken.add(0)
+    with pytest.raises(SweepError, match="has failed 3 times in a row, and there is no other"):
+        machine.run(varied(5))
+    assert not machine.failed
+
+
+def test_a_neighbour_that_comes_and_goes_fails_no_trial():
+    machine = Workstation(described(24_000))
+
+    def neighbour():
+        machine.others_mb[0] = 20_000 * (5 < machine.now < 50)
+
+    assert len(machine.run(varied(10, mb=8000), neighbour).completed) == 10
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
 @given(
-    needs=st.lists(
-        st.integers(10, 500) | st.integers(10, 26_000), min_size=1, max_size=25, unique=True
+    free_mb=st.lists(st.sampled_from([1500, 4000, 11_000, 24_000]), min_size=1, max_size=4),
+    trials=st.lists(
+        st.tuples(st.sampled_from([10, 900, 3900, 10_000, 23_000, 30_000]), st.integers(0, 2)),
+        max_size=25,
     ),
-    free_mb=st.lists(st.integers(6000, 24_000), min_size=1, max_size=3),
-    num_workers=st.none() | st.integers(1, 6),
-    limit=st.none() | st.integers(500, 30_000),
+    num_workers=st.sampled_from([None, 1, 5]),
+    limit_mb=st.sampled_from([None, None, 1000, 12_000]),
+    is_exclusive=st.booleans(),
 )
-def test_whatever_fits_on_some_device_completes(needs, free_mb, num_workers, limit):
-    states, _ = run_described([1, *needs], *free_mb, num_workers=num_workers, memory_limit_mb=limit)
-    most = min(max(free_mb) - 1200 - CONTEXT_MB, limit or 30_000)
-    for need, state in states.items():
-        assert state == ("completed" if need <= most else "failed") or 0.9 * most < need <= most
+def test_only_a_trial_that_fits_nowhere_fails(free_mb, trials, num_workers, limit_mb, is_exclusive):
+    options = {"num_workers": num_workers, "memory_limit_mb": limit_mb}
+    machine = Workstation(described(*free_mb, is_exclusive=is_exclusive), options=options)
+    trials = [Trial(mb, seconds=2.0, pauses=pauses) for mb, pauses in trials]
+    machine.run(trials)
+    most_mb = min(max(free_mb), limit_mb or 1e9)
+    assert {t.id for t in machine.failed} == {t.id for t in trials if t.mb > most_mb}
+    assert max((counts.total() for counts in machine.history), default=0) <= (num_workers or 16)

@@ -1,0 +1,6 @@
+"""GPUs, from inside a process that may start CUDA. The sweep's own process never does."""
+
+from lightning_hpo.runtime.accelerators.accelerator import Accelerator
+from lightning_hpo.runtime.accelerators.discovery import find_gpus, is_fork_unsafe
+
+__all__ = ["Accelerator", "find_gpus", "is_fork_unsafe"]
