@@ -6,8 +6,11 @@ import json
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from lightning_hpo.core.errors import ConfigError, under
 
 DEFAULT_TEMPLATE = "--{name}={value}"
 TRIAL_FOLDER = "{trial_dir}"
@@ -30,22 +33,77 @@ def python_target(command: Sequence[str]) -> PythonTarget | None:
     return PythonTarget(words[0], False, words[1:]) if words and words[0].endswith(".py") else None
 
 
+@dataclass(frozen=True)
+class Command:
+    """The user's command, and how a trial's values are added to it.
+
+    Args:
+        words: The program and its arguments.
+        argument: The template of the words that are added for each parameter.
+        arguments: The templates of single parameters, by name.
+    """
+
+    words: tuple[str, ...]
+    argument: str = DEFAULT_TEMPLATE
+    arguments: Mapping[str, str] = field(default_factory=dict)
+
+    def for_trial(self, parameters: Mapping[str, Any], folder: Path) -> list[str]:
+        """The words that a trial starts with. The script's parser may have them respelt."""
+        words = [self._with_folder(word, folder) for word in self.words]
+        for name, value in spread(parameters).items():
+            words += self.words_for(name, value)
+        return words
+
+    def words_for(self, name: str, value: Any) -> list[str]:
+        return words_for(self.arguments.get(name, self.argument), name, value)
+
+    def _with_folder(self, word: str, folder: Path) -> str:
+        filled = word.replace(TRIAL_FOLDER, str(folder))
+        key, equals, value = filled.partition("=")
+        is_hydras = key.startswith("hydra.") or not self.argument.startswith("-")
+        if filled != word and equals and is_hydras and not key.startswith("-"):
+            return f"{key}={_hydra_text(value)}"
+        return filled
+
+
 def command_for(
     config: Mapping[str, Any], parameters: Mapping[str, Any], folder: Path
 ) -> list[str]:
-    words = []
-    for word in config["command"]:
-        name, equals, value = (filled := word.replace(TRIAL_FOLDER, str(folder))).partition("=")
-        is_override = filled != word and equals and "-" not in (word[0], config["argument"][0])
-        words.append(f"{name}={_hydra_text(value)}" if is_override else filled)
-    for name, value in parameters.items():
-        words += words_for(config["argument"], name, value)
-    return words
+    return Command(config["command"], config["argument"]).for_trial(parameters, folder)
+
+
+def spread(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameter "." holds several values that are drawn together."""
+    values = dict(parameters)
+    return {**values.pop(".", {}), **values}
+
+
+def read_template(template: object) -> str:
+    if not isinstance(template, str) or "{value}" not in template:
+        problem = 'expected a template in quotes, such as "--{name}={value}" or "{name}={value}".'
+        raise ConfigError(problem, ("argument",))
+    return template.strip()
+
+
+def split_templates(parameters: Any) -> tuple[Any, dict[str, str]]:
+    """The `parameters` of a sweep without their `argument` keys, and those templates by name."""
+    templates: dict[str, str] = {}
+
+    def without_template(name: str, spec: Any) -> Any:
+        if not isinstance(spec, Mapping) or "argument" not in spec:
+            return spec
+        with under(name):
+            templates[name] = read_template(spec["argument"])
+        return {key: value for key, value in spec.items() if key != "argument"}
+
+    if isinstance(parameters, Mapping):
+        parameters = {name: without_template(name, spec) for name, spec in parameters.items()}
+    return parameters, templates
 
 
 def words_for(template: str, name: str, value: Any) -> list[str]:
     """A template that begins with no dash is Hydra's, which has its own way to quote."""
-    fields = {"name": name, "value": as_text(value) if template[0] == "-" else _for_hydra(value)}
+    fields = {"name": name, "value": as_text(value) if template[0] == "-" else for_hydra(value)}
     return [re.sub("{(name|value)}", lambda m: fields[m[1]], word) for word in template.split()]
 
 
@@ -54,7 +112,7 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else _literal(value, _json_text, _json_text)
 
 
-def _for_hydra(value: Any) -> str:
+def for_hydra(value: Any) -> str:
     return _literal(value, _hydra_text, str)
 
 

@@ -1,0 +1,94 @@
+"""Gives a trial's values to a script's own options, and checks that they arrived.
+
+`--name=value` cannot switch a flag, fill a list or reach past a subcommand. So when the script's
+parser is about to run, the words are respelt to suit it, and afterwards the values are read back.
+Only words change, so the respelt command gives the same values when it is run alone.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from lightning_hpo.core.arguments import Command
+from lightning_hpo.runtime.options import (
+    for_absl,
+    for_argparse,
+    for_click,
+    for_fire,
+    for_hydra,
+    for_jsonargparse,
+    for_tyro,
+)
+from lightning_hpo.runtime.options.command_line import CommandLine
+from lightning_hpo.runtime.options.patching import Adapter, adapting
+
+__all__ = ["CommandLine", "environment_for", "passing_values"]
+
+_VARIABLE = "LIGHTNING_HPO_VALUES"
+_USAGE_ERROR = 2  # the exit code of all these libraries
+_ADAPTERS: dict[str, Adapter] = {
+    "absl.flags._flagvalues": for_absl.adapt,
+    "argparse": for_argparse.adapt,
+    "click.core": for_click.adapt,
+    "fire.core": for_fire.adapt,
+    "hydra._internal.config_loader_impl": for_hydra.adapt_loader,
+    "hydra.main": for_hydra.adapt_main,
+    "jsonargparse": for_jsonargparse.adapt,
+    "typer._click.core": for_click.adapt,  # newer Typers have their own copy of click
+    "tyro._backends._tyro_backend": for_tyro.adapt,
+}
+_from_the_start: list[CommandLine] = []
+_until_exit = ExitStack()
+
+
+@contextmanager
+def passing_values(
+    command: Command,
+    parameters: Mapping[str, Any],
+    folder: Path,
+    on_respelt: Callable[[list[str]], None],
+) -> Iterator[CommandLine]:
+    """Watch the parsers of the script that runs inside, with `sys.argv` already set.
+
+    Args:
+        command: The sweep's command.
+        parameters: The trial's values.
+        folder: The trial's folder.
+        on_respelt: Called with the whole command whenever its words have changed.
+    """
+    if _from_the_start:  # the script has parsed its arguments, and only now joins its trial
+        line = _from_the_start[0]
+        line.on_respelt = on_respelt
+        on_respelt(line.words)
+        yield line
+        return
+    line = CommandLine(command, parameters, folder, on_respelt)
+    with adapting(_ADAPTERS, line):
+        try:
+            yield line
+        except (Exception, SystemExit) as error:
+            line.raise_problem()  # Hydra, for one, turns any error into an exit code
+            if isinstance(error, SystemExit) and error.code == _USAGE_ERROR:
+                line.verify()
+            raise
+
+
+def environment_for(
+    command: Command, parameters: Mapping[str, Any], folder: Path
+) -> dict[str, str]:
+    """Variables that make each Python under a shell script watch its parsers from its start."""
+    paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH", "")]
+    trial = [command.words, command.argument, dict(command.arguments), parameters, str(folder)]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths)), _VARIABLE: json.dumps(trial)}
+
+
+def watch_from_the_start() -> None:
+    words, argument, arguments, parameters, folder = json.loads(os.environ[_VARIABLE])
+    command = Command(tuple(words), argument, arguments)
+    watching = passing_values(command, parameters, Path(folder), lambda words: None)
+    _from_the_start.append(_until_exit.enter_context(watching))

@@ -1,0 +1,266 @@
+"""A trial's command line: what each library's adapter talks to."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from lightning_hpo.core.arguments import Command, as_text, spread
+from lightning_hpo.core.checks import suggest
+from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.runtime.options.comparing import is_same
+from lightning_hpo.runtime.options.grammar import Grammar, find, join, split
+from lightning_hpo.runtime.options.option import Option, Spelling
+
+UNREADABLE: Any = object()
+_NAMED_VALUE = re.compile(r"(--)?([^\s=]*\{name\}[^\s=]*)(?(1)[= ]|=)\{value\}")
+_WAY_OUT = "If the script is right as it is, give the parameter its own `argument` template."
+
+
+@dataclass(eq=False)
+class Argument:
+    """A tuned value on its way to the script.
+
+    Args:
+        name: The parameter's name.
+        key: The option's name, by the sweep's template.
+        value: The sampled value.
+        spelling: Its words in the command at present.
+        is_flag: Whether the template makes a flag of it, rather than an override.
+        is_offered: Whether any parser has seen it.
+        is_taken: Whether any parser has had an option for it.
+        is_bypassed: Whether a parser has given that option another value, without seeing ours.
+    """
+
+    name: str
+    key: str
+    value: Any
+    spelling: Spelling
+    is_flag: bool
+    is_offered: bool = False
+    is_taken: bool = False
+    is_bypassed: bool = False
+
+
+class CommandLine:
+    """Keeps `sys.argv` and the trial's command in step with what the parsers are given.
+
+    `present` holds the value of each option that has been parsed, by the name that would tune it.
+    """
+
+    def __init__(
+        self,
+        command: Command,
+        parameters: Mapping[str, Any],
+        folder: Path,
+        on_respelt: Callable[[list[str]], None],
+    ) -> None:
+        self.present: dict[str, Any] = {}
+        self.on_respelt = on_respelt
+        self.words = command.for_trial(parameters, folder)
+        self.arguments = list(_arguments(command, parameters))
+        self.complaint = ""  # the last thing that a parser found fault with
+        self._problem: ConfigError | None = None
+        self._known: set[str] = set()
+        self.is_parsing = False
+        self._program_length = len(self.words) - len(sys.argv[1:])
+        # A shell script may add words of its own, which a change to our command cannot reach.
+        self.is_wrapped = self.words[self._program_length :] != sys.argv[1:]
+
+    def verify(self) -> None:
+        """Raise a ConfigError if a value did not arrive, or no parser had an option for it."""
+        self.raise_problem()
+        for each in self.arguments:
+            if each.is_bypassed and not each.is_taken:
+                problem = (
+                    "the script has this option, but its parser is not given the words of the "
+                    'command. A shell script must pass them on with "$@".'
+                )
+                self.refuse(each.name, f"{problem} {_WAY_OUT}")
+        self._refuse_unknown()
+
+    def raise_problem(self) -> None:
+        if self._problem is not None:
+            raise self._problem from None
+
+    def refuse(self, name: str, problem: str) -> NoReturn:
+        self._problem = self._problem or ConfigError(problem, ("hyperopt", "parameters", name))
+        raise self._problem from None
+
+    def _refuse_unknown(self) -> None:
+        for each in self.arguments:
+            if each.is_offered and not each.is_taken:
+                near = suggest(each.key, self._known)
+                self.refuse(each.name, f"the script has no such option. {near} {_WAY_OUT}")
+
+    def among(self, words: Sequence[str]) -> list[Argument]:
+        """The arguments that these words hold. A script may parse other words than its own."""
+        return [
+            each
+            for each in self.arguments
+            if _index(words, each.spelling.words) is not None
+            and (each.spelling.words or self.is_own(words))
+        ]
+
+    def is_own(self, words: Sequence[str]) -> bool:
+        """Whether these are the process's arguments, or what another parser left of them."""
+        own = sys.argv[1:]
+        return not own or not set(own).isdisjoint(words)
+
+    def respell(self, words: Sequence[str], grammar: Grammar) -> list[str]:
+        """The words with each value that this grammar takes spelt as it needs, in its place."""
+        words = list(words)
+        waiting = [each for each in self.among(words) if each.is_flag and not each.is_taken]
+        sections = split(words, grammar)
+        unread = sections[-1].opening  # such words are passed on, or read by hand
+        places = []
+        for each in waiting:
+            each.is_offered |= _index(unread, each.spelling.words) is None
+            self._known.update(one.name for part in sections for one in part.grammar.options)
+            place = find(sections, each.key)
+            if place is not None:
+                places.append((each, place[1]))
+        # Lists go last, so that they can hide from a subcommand behind another flag.
+        for each, option in sorted(places, key=lambda place: place[1].length is None):
+            words = self._give(each, option, words, grammar)
+        return words
+
+    def _give(
+        self, each: Argument, option: Option, words: list[str], grammar: Grammar
+    ) -> list[str]:
+        try:
+            spelling = option.spell(each.key, each.value)
+        except ConfigError as error:
+            self.refuse(each.name, error.problem)
+
+        def put(others: list[str]) -> list[str]:
+            sections = split(others, grammar)
+            section, same_option = find(sections, each.key) or (sections[-1], option)
+            section.set(same_option, spelling.words, is_last=section is sections[-1])
+            return join(sections)
+
+        return self.replace(each, spelling, words, put)
+
+    def replace(
+        self,
+        argument: Argument,
+        spelling: Spelling,
+        words: list[str],
+        put: Callable[[list[str]], list[str]],
+    ) -> list[str]:
+        """Give an argument new words, which `put` places among all the other words."""
+        old = argument.spelling.words
+        argument.spelling, argument.is_taken = spelling, True
+
+        def edit(before: list[str]) -> list[str]:
+            start = _index(before, old)
+            if start is None:
+                return before
+            head, tail = before[:start], before[start + len(old) :]
+            return head + spelling.words + tail if self.is_wrapped else put(head + tail)
+
+        return self.edit(words, edit)
+
+    def edit(self, words: list[str], change: Callable[[list[str]], list[str]]) -> list[str]:
+        """Make one change to a parser's words, to `sys.argv` and to the trial's command."""
+        changed = change(list(words))
+        sys.argv[1:] = change(sys.argv[1:])
+        start = 0 if self.is_wrapped else self._program_length
+        whole = self.words[:start] + change(self.words[start:])
+        if whole != self.words:
+            self.words = whole
+            self.on_respelt(whole)
+        return changed
+
+    @contextmanager
+    def parsing(self, arguments: Sequence[Argument]) -> Iterator[None]:
+        """A parser that refuses a command with tuned values ends the sweep."""
+        try:
+            yield
+        except SystemExit as error:
+            if error.code and arguments:
+                self._blame(arguments, self.complaint or "Its output says why.")
+            raise
+        except Exception as error:
+            if arguments:
+                self._blame(arguments, str(error))
+            raise
+
+    def _blame(self, arguments: Sequence[Argument], complaint: str) -> NoReturn:
+        self.raise_problem()
+        self._refuse_unknown()
+        values = ", ".join(f"{each.name}={as_text(each.value)}" for each in arguments)
+        problem = f"the script refused its arguments, with {values}. {complaint}"
+        self._problem = ConfigError(problem, ("command",))
+        raise self._problem from None
+
+    def parse(
+        self,
+        words: Sequence[str],
+        grammar: Grammar,
+        parse: Callable[[list[str]], Any],
+        read: Callable[[Any, Option], Any],
+    ) -> Any:
+        """Respell the words, parse them, and check the result.
+
+        Args:
+            words: What the parser was about to read.
+            grammar: What it takes.
+            parse: The library's own parsing.
+            read: Finds an option's value in the result, or gives UNREADABLE.
+        """
+        if self.is_parsing:  # a subparser, whose words are respelt already
+            return parse(list(words))
+        arguments, is_own = self.among(words), self.is_own(words)
+        words = self.respell(words, grammar)
+        self.is_parsing = True
+        try:
+            with self.parsing(arguments):
+                result = parse(list(words))
+        finally:
+            self.is_parsing = False
+        sections = split(words, grammar)
+        if is_own:
+            options = (option for section in sections for option in section.grammar.options)
+            self.note((option.name, read(result, option)) for option in options)
+        for each in self.arguments:
+            place = find(sections, each.key) if each.is_flag else None
+            parsed = UNREADABLE if place is None else read(result, place[1])
+            if each in arguments:
+                self.check(each, parsed)
+            elif parsed is not UNREADABLE:
+                each.is_bypassed |= not is_same(parsed, each.value)
+        return result
+
+    def note(self, values: Iterable[tuple[str, Any]]) -> None:
+        self.present.update((name, value) for name, value in values if value is not UNREADABLE)
+
+    def check(self, argument: Argument, parsed: Any) -> None:
+        expected = argument.spelling.expected
+        is_unset_switch = expected is False and parsed is None and not argument.spelling.words
+        if parsed is not UNREADABLE and not is_unset_switch and not is_same(parsed, expected):
+            problem = f"the value {expected!r} reached the script as {parsed!r}. {_WAY_OUT}"
+            self.refuse(argument.name, problem)
+
+
+def _arguments(command: Command, parameters: Mapping[str, Any]) -> Iterator[Argument]:
+    """Any other template is written as it is, and not judged."""
+    template = _NAMED_VALUE.fullmatch(command.argument)
+    if template is None or template[2].startswith("-"):
+        return
+    for name, value in spread(parameters).items():
+        if name not in command.arguments:
+            spelling = Spelling(command.words_for(name, value), value)
+            key = template[2].replace("{name}", name)
+            yield Argument(name, key, value, spelling, is_flag=bool(template[1]))
+
+
+def _index(words: Sequence[str], part: list[str]) -> int | None:
+    """Where the last run of these words begins."""
+    starts = range(len(words) - len(part), -1, -1)
+    return next((i for i in starts if list(words[i : i + len(part)]) == part), None)
