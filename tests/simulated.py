@@ -12,7 +12,7 @@ import numpy as np
 
 from lightning_hpo import RandomSampler, Study
 from lightning_hpo.reporting.html.advice import advise
-from lightning_hpo.reporting.html.findings import Findings
+from lightning_hpo.reporting.html.analysis import Analysis
 from lightning_hpo.reporting.html.sources import read_folder
 from lightning_hpo.storage.encoding import encode
 from lightning_hpo.storage.events import VERSION
@@ -98,7 +98,10 @@ def trial_events(trial, parameters, values, state="completed", horizon=None, **m
     start = {"parameters": parameters, "step": 0, "baseline": more.get("baseline", False)}
     yield {"event": "start", "trial": trial, "fraction": more.get("fraction", 1.0), **start}
     plan = {"horizon": horizon or len(values), "reports_per_epoch": more.get("per_epoch", 1.0)}
-    for value in values:
+    plan["recovered"] = more.get("recovered", False)
+    for step, value in enumerate(values, 1):
+        if "every" in more:  # so many steps, in a run that has no epochs
+            plan |= {"unit": "step", "epoch": 0, "global_step": step * more["every"]}
         yield {"event": "report", "trial": trial, "value": value, **plan}
     if state is not None:
         ending = {key: more.get(key) for key in ("reason", "error", "score")}
@@ -192,7 +195,7 @@ def search(kind, seed):
 
 
 def advice_in(folder):
-    advice = advise(Findings(read_folder(folder)))
+    advice = advise(Analysis(read_folder(folder)))
     return {" ".join([each.kind, *each.parameters]) for each in advice}
 
 

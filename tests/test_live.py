@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
+from simulated import written
 
 from lightning_hpo.reporting.terminal.board import ASCII, UNICODE, Board
 from lightning_hpo.reporting.terminal.live import LiveDisplay
-from lightning_hpo.reporting.terminal.progress import Progress
+from lightning_hpo.reporting.terminal.progress import SweepProgress
 from lightning_hpo.reporting.terminal.summary import summarize
 from lightning_hpo.storage.events import from_line
 from lightning_hpo.storage.state import SweepState
@@ -62,7 +63,7 @@ def mixed_story(executor="lightning"):
 
 
 def progress_of(story):
-    return Progress(SweepState.of(story))
+    return SweepProgress(SweepState.of(story))
 
 
 def play(story, after_each=lambda: None):
@@ -82,7 +83,7 @@ def test_the_board():
     assert lines[3] == "best loss 1 (trial 0)"
     assert lines[6].split() == ["trial", "4", "far", "GPU", "0", "2/4", "1.5", "▇▃··", "0.1"]
     assert [line.split()[1] for line in lines[9:13]] == ["0", "4", "3", "2"]
-    assert lines[-1] == "Trial 1 failed: ValueError: [bold red]<b>é</b>\\x1b[2J"
+    assert lines[-1] == "Trial 1 failed: ValueError: [bold red]<b>é</b>"
 
 
 @pytest.mark.parametrize("glyphs", [UNICODE, ASCII])
@@ -130,7 +131,8 @@ def test_a_log_gets_plain_lines(capsys, monkeypatch):
     play(mixed_story())
     output = capsys.readouterr().out
     assert "trial 0 completed with loss 1: model.kind=[bold red]<b>é</b>\\x1b[2J\n" in output
-    assert "trial 2 stopped after epoch 2 with loss 5: lr=0.1\n          hopeless\n" in output
+    assert "trial 2 stopped after epoch 2 with loss 5: lr=0.1\n" in output
+    assert "hopeless: 2nd of 2 after epoch 2, with 5 against trial 0's 3\n" in output
     assert "\x1b" not in output
 
 
@@ -218,7 +220,8 @@ def test_the_summary_lists_the_pareto_front_with_its_weights():
         return {"trial_id": trial, "pareto": pareto} | scores | rest
 
     results = [result(2, 1, 50, True), result(0, 2, 70, False), result(1, 3, 10, True)]
-    text = summarize(results, "loss", Path("sweep"))
+    lives = [{"parameters": {}, "values": [9, loss, 8]} for loss in (2, 3, 1)]
+    text = summarize(results, "loss", written(Path("sweep"), lives))
     rows = [line.split() for line in text.splitlines() if " completed " in line]
     assert rows == [["2", "1", "50", "completed", "50"], ["1", "3", "10", "completed", "10"]]
     assert "sweep/trials/1/hpo-best-2.ckpt" in text

@@ -19,20 +19,20 @@ from simulated import (
 
 from lightning_hpo import GridSampler
 from lightning_hpo.reporting.html.advice import advise
-from lightning_hpo.reporting.html.findings import Findings
+from lightning_hpo.reporting.html.analysis import Analysis
 from lightning_hpo.reporting.html.headline import figures
 from lightning_hpo.reporting.html.sources import read_folder
 
 SEEDS = range(3)
 
 
-def findings_of(folder):
-    return Findings(read_folder(folder))
+def analysis_of(folder):
+    return Analysis(read_folder(folder))
 
 
 def shares_of(folder):
-    findings = findings_of(folder)
-    importance = findings.importance.get(findings.main)
+    analysis = analysis_of(folder)
+    importance = analysis.importance.get(analysis.main)
     return importance and {parameter.name: share for parameter, share in importance.shares.items()}
 
 
@@ -64,7 +64,7 @@ def test_a_small_grid_that_improves_to_its_end(tmp_path):
     sampler = GridSampler("maximize", space)
     curve = lambda p, epoch: -settling(-math.log10(p["lr"]), epoch)  # noqa: E731
     simulate(tmp_path, curve, space, goal="maximize", sampler=sampler)
-    (advice,) = advise(findings_of(tmp_path))
+    (advice,) = advise(analysis_of(tmp_path))
     assert advice.finding == "The best lr is at the top of its range"
     assert "above 0.1" in advice.action
 
@@ -96,7 +96,7 @@ def test_divergence_is_traced_to_a_category(tmp_path):
         trial["parameters"]["optimizer"] = "sgd" if index % 3 == 0 else "adam"
         if index % 3 == 0:
             trial |= {"values": [1.0, math.nan], "state": "stopped"}
-    (advice,) = advise(findings_of(written(tmp_path, trials)))
+    (advice,) = advise(analysis_of(written(tmp_path, trials)))
     assert advice.finding == "10 of 30 trials failed alike, all with optimizer = sgd"
     assert "NaN" in advice.action
 
@@ -144,10 +144,10 @@ def test_a_parameter_that_only_decides_the_stopping_gets_no_credit(tmp_path):
         steps = 20 if p["b"] > 1.5 else 2
         trial["values"] = [p["a"] / 10 + 5 / epoch for epoch in range(1, steps + 1)]
         trial |= {"horizon": 20, "state": "completed" if steps == 20 else "stopped"}
-    findings = findings_of(written(tmp_path, trials, SPACE))
-    assert [each.when for each in findings.comparisons] == ["after epoch 2", "at the end"]
-    assert len(findings.importance) == 2
-    for importance in findings.importance.values():
+    analysis = analysis_of(written(tmp_path, trials, SPACE))
+    assert [each.when for each in analysis.comparisons] == ["after epoch 2", "at the end"]
+    assert len(analysis.importance) == 2
+    for importance in analysis.importance.values():
         assert {p.name: share for p, share in importance.shares.items()}["a"] > 0.95
 
 
@@ -161,7 +161,7 @@ def test_what_is_compared(tmp_path):
         {"values": [math.nan], "state": "stopped"},
     ]
     written(tmp_path, [trial | {"parameters": {}} for trial in trials])
-    assert {each.when: each.scores for each in findings_of(tmp_path).comparisons} == {
+    assert {each.when: each.scores for each in analysis_of(tmp_path).comparisons} == {
         "after epoch 2": {2: 3, 0: 4, 1: 6.5},
         "at the end": {0: 1, 2: 3},
     }
@@ -172,8 +172,8 @@ def test_a_test_score_is_never_mixed_with_validation_values(tmp_path):
         {"parameters": {}, "values": [5, 4], "score": 40},
         {"parameters": {}, "values": [6], "score": 60, "state": "stopped", "horizon": 2},
     ]
-    findings = findings_of(written(tmp_path, trials, split="test"))
-    assert [each.scores for each in findings.comparisons] == [{0: 5, 1: 6}, {0: 40}]
+    analysis = analysis_of(written(tmp_path, trials, split="test"))
+    assert [each.scores for each in analysis.comparisons] == [{0: 5, 1: 6}, {0: 40}]
 
 
 @pytest.mark.parametrize(("own", "gain"), [("completed", "2 lower"), ("stopped", "unknown")])

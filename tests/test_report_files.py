@@ -17,9 +17,10 @@ from lightning_hpo.core.trial import State
 from lightning_hpo.reporting.files import REPORT, TABLE, write_reports
 from lightning_hpo.reporting.html import library, page
 from lightning_hpo.reporting.html.comparisons import comparisons
-from lightning_hpo.reporting.html.facts import Facts
+from lightning_hpo.reporting.html.data import ReportData
 from lightning_hpo.reporting.html.sources import read_folder
 from lightning_hpo.reporting.plots import hyperopt_hiplot, hyperopt_report, plot_curve
+from lightning_hpo.storage.events import SweepSettings
 from lightning_hpo.storage.history import RunJournal, new_run_name
 from lightning_hpo.storage.results import STATISTICS, write_results
 
@@ -210,5 +211,7 @@ def test_runs_by_hand_are_compared_only_as_far_as_each_was_allowed_to_go(tmp_pat
 
 
 def test_validation_curves_are_not_called_by_the_tests_name():
-    facts = Facts("sweep", {"metric": "test_loss", "split": "test"}, [])
-    assert (facts.metric, facts.curve_metric) == ("test loss", "validation loss")
+    report = ReportData(
+        "sweep", SweepSettings(metric="test_loss", goal="minimize", split="test"), [], []
+    )
+    assert (report.metric, report.curve_metric) == ("test loss", "validation loss")

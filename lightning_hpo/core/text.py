@@ -1,4 +1,4 @@
-"""Words for the terminal."""
+"""Users' values and errors, as text that is safe to show."""
 
 from __future__ import annotations
 
@@ -7,6 +7,18 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
+
+_LONGEST_VALUE, _LONGEST_CAUSE = 2000, 500
+_DEEPEST_VALUE = 6
+# Colours and cursor movements, then titles and links.
+_ESCAPE_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_NUMBER = re.compile(r"0x[\da-fA-F]+|[-+]?\d[\d.]*(?:e[-+]?\d+)?")
+# How Python prints an exception's chain, earliest first.
+_CAUSED = "\nThe above exception was the direct cause of the following exception:\n"
+_DURING = "\nDuring handling of the above exception, another exception occurred:\n"
+_FRAME = '\n  File "'
+_EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception|Exit|Interrupt)[:(]")
+_MARGIN = re.compile(r"^(?:\[rank\d+\]: ?| +\| )", re.MULTILINE)  # of DDP and exception groups
 
 
 def text_of(value: object) -> str:
@@ -19,6 +31,8 @@ def text_of(value: object) -> str:
 
 def printable(text: str) -> str:
     """Users' text must not steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
@@ -37,25 +51,69 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def describe_value(value: Any) -> str:
+def ordinal(number: int) -> str:
+    endings = {} if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}
+    return f"{number}{endings.get(number % 10, 'th')}"
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def describe_value(value: Any, depth: int = 0) -> str:
+    if isinstance(value, (list, dict)) and depth > _DEEPEST_VALUE:
+        return "..."
     if isinstance(value, list):
-        return f"[{', '.join(map(describe_value, value))}]"
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'{key}: {describe_value(each)}' for key, each in value.items())}}}"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+        text = f"[{', '.join(describe_value(each, depth + 1) for each in value)}]"
+    elif isinstance(value, dict):
+        pairs = (f"{text_of(key)}: {describe_value(v, depth + 1)}" for key, v in value.items())
+        text = f"{{{', '.join(pairs)}}}"
+    else:
+        text = f"{value:.4g}" if isinstance(value, float) else text_of(value)
+    return shortened(text, _LONGEST_VALUE)
 
 
 def describe_parameters(parameters: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={describe_value(value)}" for name, value in parameters.items())
+    pairs = parameters.items()
+    return " ".join(f"{describe_value(name)}={describe_value(value)}" for name, value in pairs)
 
 
-def without_numbers(error: str) -> str:
-    """Errors that differ only in their numbers share a cause."""
-    return re.sub(r"[-+.\de]*\d", "0", error)
+def without_escape_codes(text: str) -> str:
+    return _ESCAPE_CODE.sub("", text)
 
 
-def last_line(error: str) -> str:
-    """The line of a traceback that names the exception."""
-    lines = error.rpartition('\n  File "')[2].splitlines()
-    is_traceback = '\n  File "' in error
-    return next((line for line in lines[is_traceback:] if line and line[0] != " "), error.strip())
+def root_cause(error: str) -> str:
+    """One line for an error: the exception that its traceback, or a script's output, began with.
+
+    `raise ... from ...` is followed to its start. An exception that only arose while another was
+    handled may or may not be its effect, so both are named.
+    """
+    text = _MARGIN.sub("", without_escape_codes(error).replace("\r\n", "\n"))
+    chains = text.split(_DURING)
+    roots = [_exception_in(chain.partition(_CAUSED)[0]) for chain in (chains[0], chains[-1])]
+    first, last = (shortened(root, _LONGEST_CAUSE) for root in roots)
+    return last if first in last else f"{last} (while handling {first})"
+
+
+def cause_key(error: str) -> str:
+    """Equal for errors whose root causes differ only in their numbers."""
+    return without_numbers(root_cause(error))
+
+
+def without_numbers(text: str) -> str:
+    return _NUMBER.sub("0", text)
+
+
+def _exception_in(text: str) -> str:
+    _, frame, rest = text.rpartition(_FRAME)
+    lines = [line for line in rest.splitlines()[1 if frame else 0 :] if line.strip()]
+    if frame:
+        starts = [index for index, line in enumerate(lines) if not line[0].isspace()][:1]
+    else:  # such as Hydra's and rich's own ways to print one
+        starts = [index for index, line in enumerate(lines) if _EXCEPTION.match(line)][-1:]
+    lines = [line.strip() for line in lines[starts[0] if starts else 0 :]]
+    # A message may begin on the line after its colon.
+    return " ".join(lines[: 2 if lines and lines[0].endswith(":") else 1])
+
+
+last_line = root_cause  # for the old coordinator

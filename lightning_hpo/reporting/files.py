@@ -29,10 +29,10 @@ def _write(folder: Path) -> None:
     from lightning_hpo.reporting.html.sources import read_folder
     from lightning_hpo.reporting.html.table import as_csv, columns
 
-    facts = read_folder(folder)
+    report = read_folder(folder)
     # Both can be made again, so neither is worth waiting for the disk.
     with replacing(folder / TABLE, sync=False, shared=True) as file:
-        file.write(as_csv(columns(facts)))
-    content = report_page(facts)
+        file.write(as_csv(columns(report)))
+    content = report_page(report)
     with replacing(folder / REPORT, sync=False, shared=True) as file:
         file.write(content)

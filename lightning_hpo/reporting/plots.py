@@ -13,16 +13,18 @@ from lightning_hpo.core.errors import ConfigError, SweepError
 from lightning_hpo.core.goal import parse_goal
 from lightning_hpo.core.text import counted, printable
 from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.reporting.html.analysis import Analysis
 from lightning_hpo.reporting.html.curve_charts import curve_charts, forecasts
-from lightning_hpo.reporting.html.facts import Facts
-from lightning_hpo.reporting.html.findings import Findings
+from lightning_hpo.reporting.html.data import ReportData
 from lightning_hpo.reporting.html.headline import summary
 from lightning_hpo.reporting.html.images import FORMATS, Chart, write
 from lightning_hpo.reporting.html.page import page
 from lightning_hpo.reporting.html.parameter_charts import ParameterCharts
 from lightning_hpo.reporting.html.sections import parallel_section
 from lightning_hpo.reporting.html.sources import read_statistics
+from lightning_hpo.storage.events import SweepSettings
 from lightning_hpo.storage.results import STATISTICS
+from lightning_hpo.storage.state import TrialDetails
 
 Location = str | os.PathLike[str]
 
@@ -45,19 +47,19 @@ def hyperopt_report(
         file_format: "pdf", "png", "svg" or "html".
     """
     suffix = keyword(file_format, FORMATS, "file_format")
-    findings, folder = _read(hyperopt_stats_path, output_directory)
-    facts = findings.facts
-    views = {each: ParameterCharts(facts, each) for each in findings.comparisons}
+    analysis, folder = _read(hyperopt_stats_path, output_directory)
+    report = analysis.report
+    views = {each: ParameterCharts(report, each) for each in analysis.comparisons}
     caution = ["Each panel has only the trials that got that far."] if len(views) > 1 else []
     charts = {}
-    names = _file_names(parameter.name for parameter in facts.parameters)
-    for name, parameter in zip(names, facts.parameters, strict=True):
+    names = _file_names(parameter.name for parameter in report.parameters)
+    for name, parameter in zip(names, report.parameters, strict=True):
         panels = [view.scatter(parameter, legend=True) for view in views.values()]
-        charts[name] = Chart(facts, parameter.name, panels, caution)
-    paired = findings.by_importance()[:_MOST_PAIRED]
-    if (main := findings.main) and (panels := views[main].pairs(paired)):
+        charts[name] = Chart(report, parameter.name, panels, caution)
+    paired = analysis.by_importance()[:_MOST_PAIRED]
+    if (main := analysis.main) and (panels := views[main].pairs(paired)):
         among = f"{main.when.capitalize()}, among {counted(len(main.scores), 'trial')}."
-        charts[_PAIRS] = Chart(facts, f"Mean {facts.metric}", panels, [among])
+        charts[_PAIRS] = Chart(report, f"Mean {report.metric}", panels, [among])
     return [chart.save(folder / f"hyperopt_{name}.{suffix}") for name, chart in charts.items()]
 
 
@@ -68,18 +70,18 @@ def hyperopt_hiplot(
 
     The arguments are those of `hyperopt_report`.
     """
-    findings, folder = _read(hyperopt_stats_path, output_directory)
-    content = page(findings.facts, summary(findings.facts), [parallel_section(findings)])
+    analysis, folder = _read(hyperopt_stats_path, output_directory)
+    content = page(analysis.report, summary(analysis.report), [parallel_section(analysis)])
     return write(folder / f"hyperopt_{_HIPLOT}.html", content)
 
 
-def _read(location: Location, output_directory: Location | None) -> tuple[Findings, Path]:
+def _read(location: Location, output_directory: Location | None) -> tuple[Analysis, Path]:
     path = Path(location).expanduser()
     path = path / STATISTICS if path.is_dir() else path
-    findings = Findings(read_statistics(path))
-    if not findings.comparisons:
+    analysis = Analysis(read_statistics(path))
+    if not analysis.comparisons:
         raise SweepError(f"No trial in {path} has a score, so there is nothing to plot.")
-    return findings, path.parent if output_directory is None else Path(
+    return analysis, path.parent if output_directory is None else Path(
         output_directory
     ).expanduser()
 
@@ -117,15 +119,19 @@ def plot_curve(
         trial.record(float(value))
     is_whole = reason is None and trial.steps >= (trial.horizon or 0)
     trial.state = State.COMPLETED if is_whole else State.STOPPED
-    facts = Facts(metric, {"metric": metric, "goal": goal}, [trial], unit="report", outcome="ended")
-    panels = list(curve_charts(facts).values())
+    settings, details = (
+        SweepSettings(metric=metric, goal=goal),
+        TrialDetails.counting_reports(trial),
+    )
+    report = ReportData(metric, settings, [trial], [details], outcome="ended")
+    panels = list(curve_charts(report).values())
     if not panels:
         raise ConfigError(f"There is no finite value of {metric} to plot. Run `fit` first.")
     lines = [f"Best {trial.best_value or 0:.4g}, at report {trial.best_step}."]
-    for forecast in forecasts(facts).values():
+    for forecast in forecasts(report).values():
         lines[0] += f" Forecast for report {horizon}: {forecast}."
     lines += textwrap.wrap(printable(f"Stopped: {reason}."), _LINE) if reason else []
-    chart = Chart(facts, metric, panels, lines)
+    chart = Chart(report, metric, panels, lines)
     if path is not None:
         chart.save(path)
     return chart

@@ -40,6 +40,13 @@ class TrialFiles:
     def _folder_list(self) -> Path:
         return self.directory / "folders.txt"
 
+    def own_files(self) -> list[Path]:
+        """The files and folders that the trial's code and loggers wrote here."""
+        ours = (self.output, self.cli_config, self.command, self._folder_list)
+        names = {"loggers.json", *(path.name for path in ours)}
+        paths = (path for path in self.directory.glob("*") if path.name not in names)
+        return sorted(path for path in paths if not path.name.startswith(("hpo-", ".")))
+
     def other_folders(self) -> list[str]:
         """Those of the user's choosing that the trial writes to, from the working directory."""
         exists = self._folder_list.exists()

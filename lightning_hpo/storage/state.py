@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from lightning_hpo.core.text import without_escape_codes
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.storage.events import (
     Event,
@@ -24,6 +26,8 @@ from lightning_hpo.storage.events import (
 )
 from lightning_hpo.storage.journal import read_events
 
+# Of the time between reports. Trials with other batch sizes validate at slightly other places.
+_SLACK = 0.25
 _NO_SETTINGS = SweepSettings(metric="score", goal="minimize")
 
 
@@ -48,6 +52,34 @@ class TrialDetails:
     times: list[float] = field(default_factory=list)  # of each report, and then of the end
     metrics: dict[int, dict[str, float]] = field(default_factory=dict)  # all that was logged
     stats: dict[str, Any] = field(default_factory=dict)  # the `training` curve, and the `test`
+
+    @classmethod
+    def counting_reports(cls, trial: Trial) -> TrialDetails:
+        return cls("report", list(range(1, trial.steps + 1)))
+
+    def position(self, step: int) -> float:
+        """Of this report. One that is still to come is placed at the pace so far."""
+        if 0 < step <= len(self.positions):
+            return round(self.positions[step - 1], 4)
+        return round(step * self._spacing, 4)
+
+    def describe(self, step: int) -> str:
+        return describe_position(self.unit, self.position(step))
+
+    def steps_until(self, position: float) -> int:
+        return bisect.bisect_right(self.positions, position + _SLACK * self._spacing)
+
+    def has_reached(self, position: float, steps: int) -> bool:
+        """Whether its first `steps` reports go so far."""
+        return steps > 0 and self.position(steps) >= position - _SLACK * self._spacing
+
+    @property
+    def _spacing(self) -> float:
+        return self.positions[-1] / len(self.positions) if self.positions else 1.0
+
+
+def describe_position(unit: Unit, position: float) -> str:
+    return f"{unit} {round(position, 2) or position:.12g}"
 
 
 @dataclass
@@ -171,7 +203,8 @@ class SweepState:
     def _end(self, event: TrialEnded) -> None:
         trial = self.trials[event.trial]
         trial.state, trial.final_score = State(event.state), event.score
-        trial.reason, trial.error = event.reason, event.error
+        trial.reason = event.reason
+        trial.error = event.error and without_escape_codes(event.error)
         self.details[trial.id].times.append(event.time)
         if trial.state is State.FAILED:
             self.latest_failure = trial

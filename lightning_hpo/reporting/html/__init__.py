@@ -1,1 +1,1 @@
-"""The report: facts from a journal, what follows from them, and their charts and page."""
+"""The report: the data from a journal, what follows from it, and its charts and page."""

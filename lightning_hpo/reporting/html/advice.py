@@ -11,11 +11,11 @@ import numpy as np
 from lightning_hpo.core.goal import loss_sign
 from lightning_hpo.core.text import counted, describe_value
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.reporting.html.axes import Options, is_number
+from lightning_hpo.reporting.html.analysis import Analysis
+from lightning_hpo.reporting.html.axes import CategoryAxis, is_number
 from lightning_hpo.reporting.html.comparisons import Comparison, rank_correlation
-from lightning_hpo.reporting.html.facts import Facts, Parameter, epoch_at
+from lightning_hpo.reporting.html.data import Parameter, ReportData
 from lightning_hpo.reporting.html.failures import causes
-from lightning_hpo.reporting.html.findings import Findings
 
 # These were set on simulated sweeps whose truth is known: docs/report.md.
 _EDGE = 0.2  # of a range
@@ -38,24 +38,24 @@ class Advice(NamedTuple):
     parameters: tuple[str, ...] = ()
 
 
-def advise(findings: Findings) -> list[Advice]:
-    facts = findings.facts
-    failures = list(_failures(facts))
+def advise(analysis: Analysis) -> list[Advice]:
+    report = analysis.report
+    failures = list(_failures(report))
     blamed = {name for advice in failures for name in advice.parameters}
-    if identical := list(_identical(facts)):
+    if identical := list(_identical(report)):
         return [*identical, *failures]
     return [
         *failures,
-        *_edges(findings),
-        *_still_improving(facts),
-        *_within_noise(facts),
-        *(list(_misled(findings)) or _idle(findings, blamed)),  # which rests on early ranks
+        *_edges(analysis),
+        *_still_improving(report),
+        *_within_noise(report),
+        *(list(_misled(analysis)) or _idle(analysis, blamed)),  # which rests on early ranks
     ]
 
 
-def _failures(facts: Facts) -> Iterator[Advice]:
-    for cause in causes(facts)[:_MOST_CAUSES]:
-        finding = f"{len(cause.trials)} of {counted(len(facts.trials), 'trial')} failed"
+def _failures(report: ReportData) -> Iterator[Advice]:
+    for cause in causes(report)[:_MOST_CAUSES]:
+        finding = f"{len(cause.trials)} of {counted(len(report.trials), 'trial')} failed"
         finding += " alike" if len(cause.trials) > 1 else ""
         action = f"{cause.text}\nTrial {cause.trials[0]} was the first."
         if cause.region is None:
@@ -69,9 +69,9 @@ def _failures(facts: Facts) -> Iterator[Advice]:
         yield Advice("failures", f"{finding}, all with {name} {condition}", action, (name,))
 
 
-def _identical(facts: Facts) -> Iterator[Advice]:
-    curves = [trial.values for trial in facts.trials if trial.best_step and trial.fraction == 1]
-    if len(curves) < _FEWEST_POINTS or not facts.varied:
+def _identical(report: ReportData) -> Iterator[Advice]:
+    curves = [trial.values for trial in report.trials if trial.best_step and trial.fraction == 1]
+    if len(curves) < _FEWEST_POINTS or not report.varied:
         return
     longest = max(curves, key=len)
     if all(curve == longest[: len(curve)] for curve in curves):
@@ -79,15 +79,15 @@ def _identical(facts: Facts) -> Iterator[Advice]:
         yield Advice("identical", "Every trial reported the very same values", action)
 
 
-def _edges(findings: Findings) -> Iterator[Advice]:
-    best = findings.facts.best if findings.comparisons else None
-    for parameter in findings.facts.varied:
+def _edges(analysis: Analysis) -> Iterator[Advice]:
+    best = analysis.report.best if analysis.comparisons else None
+    for parameter in analysis.report.varied:
         axis = parameter.axis
         if best is None or best.id not in parameter.positions or not axis.has_edges:
             continue
         is_top = parameter.positions[best.id] > 0.5
         bound = axis.high if is_top else axis.low
-        if not _improves_towards(axis.position(bound) or 0.0, parameter, best, findings):
+        if not _improves_towards(axis.position(bound) or 0.0, parameter, best, analysis):
             continue
         side, way = ("top", "above") if is_top else ("bottom", "below")
         action = f"Extend the range {way} {describe_value(bound)}."
@@ -102,13 +102,13 @@ def _edges(findings: Findings) -> Iterator[Advice]:
         )
 
 
-def _improves_towards(edge: float, parameter: Parameter, best: Trial, findings: Findings) -> bool:
+def _improves_towards(edge: float, parameter: Parameter, best: Trial, analysis: Analysis) -> bool:
     """The best trial's value alone says little: samplers like the edges of an idle parameter."""
     gaps = {trial: abs(position - edge) for trial, position in parameter.positions.items()}
-    if gaps[best.id] > (0 if isinstance(parameter.axis, Options) else _EDGE):
+    if gaps[best.id] > (0 if isinstance(parameter.axis, CategoryAxis) else _EDGE):
         return False
-    fits = [(c, fit) for c, fit in findings.importance.items() if parameter in fit.shares]
-    comparison = fits[-1][0] if fits else findings.comparisons[0]
+    fits = [(c, fit) for c, fit in analysis.importance.items() if parameter in fit.shares]
+    comparison = fits[-1][0] if fits else analysis.comparisons[0]
     trials = [trial for trial in comparison.scores if trial in gaps]
     nearest = min((gaps[trial] for trial in trials), default=1.0)
     trend = _trend([gaps[trial] for trial in trials], [comparison.ranks[t] for t in trials])
@@ -127,13 +127,13 @@ def _trend(first: Sequence[float], second: Sequence[float]) -> float:
     return correlation * math.sqrt((len(first) - 2) / max(1 - correlation**2, 1e-9))
 
 
-def _still_improving(facts: Facts) -> Iterator[Advice]:
-    best = facts.best
+def _still_improving(report: ReportData) -> Iterator[Advice]:
+    best = report.best
     if best is None:
         return
-    length = f"{facts.unit} {epoch_at(best, best.steps):.4g}"
+    length = f"{report.describe(best, best.steps)}"
     if best.state is not State.COMPLETED:
-        if facts.outcome not in (None, "finished") and not best.state.ended:
+        if report.outcome not in (None, "finished") and not best.state.ended:
             action = f"It got as far as {length}. Run the sweep again with --resume."
             yield Advice("unfinished", "The best trial has not trained to its end", action)
         return
@@ -143,15 +143,15 @@ def _still_improving(facts: Facts) -> Iterator[Advice]:
     steps = np.linspace(0, 1, len(tail))
     slope, offset = np.polyfit(steps, tail, 1)
     scatter = math.sqrt(np.square(tail - slope * steps - offset).sum() / (len(tail) - 2))
-    gain = -loss_sign(facts.goal) * float(slope)
+    gain = -loss_sign(report.goal) * float(slope)
     is_clear = gain > _CLEAR_TREND * max(scatter, noise(best)) / math.sqrt(steps.var() * len(tail))
     is_large = gain > _WORTH_HAVING * max(abs(tail[-1]), np.ptp(best.values[1:]))
     if is_clear and is_large and best.steps - best.best_step <= len(tail) / 3:
         yield Advice(
             "improving",
             f"The best trial was still improving at {length}, its last",
-            f"{facts.curve_metric} gained {gain:.2g} over the last "
-            f"{epoch_at(best, len(tail) - 1):.4g} {facts.unit}s. Train it for longer.",
+            f"{report.curve_metric} gained {gain:.2g} over the last "
+            f"{report.position(best, len(tail) - 1):.4g} {report.unit}s. Train it for longer.",
         )
 
 
@@ -171,13 +171,13 @@ def _gap_noise(first: Trial, second: Trial) -> float:
     return _CLEAR_GAP * math.hypot(noise(first), noise(second))
 
 
-def _within_noise(facts: Facts) -> Iterator[Advice]:
-    finished = [t for t in facts.ranking if t.can_win and t.state is State.COMPLETED]
-    if len(finished) < 2 or (best := finished[0]) is not facts.best:
+def _within_noise(report: ReportData) -> Iterator[Advice]:
+    finished = [t for t in report.ranking if t.can_win and t.state is State.COMPLETED]
+    if len(finished) < 2 or (best := finished[0]) is not report.best:
         return
-    if facts.own is not None and facts.own.state is State.COMPLETED:
-        rival, name = facts.own, "your own configuration"
-    elif len(finished) >= max(_FEWEST_POINTS, len(facts.trials) / 2):  # not just the chosen few
+    if report.own is not None and report.own.state is State.COMPLETED:
+        rival, name = report.own, "your own configuration"
+    elif len(finished) >= max(_FEWEST_POINTS, len(report.trials) / 2):  # not just the chosen few
         rival, name = finished[len(finished) // 2], "a middling trial"
     else:
         return
@@ -185,21 +185,21 @@ def _within_noise(facts: Facts) -> Iterator[Advice]:
         yield Advice(
             "noise",
             f"The gain over {name} is within the noise",
-            f"It is {gain:.2g}, and {facts.curve_metric} wobbles by "
+            f"It is {gain:.2g}, and {report.curve_metric} wobbles by "
             f"{max(noise(best), noise(rival)):.2g} between reports. Train trials {best.id} and "
             f"{rival.id} with a few seeds before you trust it.",
         )
 
 
-def _misled(findings: Findings) -> Iterator[Advice]:
+def _misled(analysis: Analysis) -> Iterator[Advice]:
     """Trials that went on were alike early, so their order changing is no sign by itself."""
-    facts, best = findings.facts, findings.facts.best
-    if len(findings.comparisons) < 2 or best is None:
+    report, best = analysis.report, analysis.report.best
+    if len(analysis.comparisons) < 2 or best is None:
         return
-    early = findings.comparisons[0]
-    for late in reversed(findings.comparisons[1:]):
+    early = analysis.comparisons[0]
+    for late in reversed(analysis.comparisons[1:]):
         both = [trial for trial in early.scores if trial in late.scores]
-        if len(both) < 2 or not _is_clearly_behind(both[0], late, facts):
+        if len(both) < 2 or not _is_clearly_behind(both[0], late, report):
             continue
         trend = _trend([early.ranks[t] for t in both], [late.ranks[t] for t in both])
         if best.id in both and early.ranks[best.id] > 0.5:
@@ -218,14 +218,14 @@ def _misled(findings: Findings) -> Iterator[Advice]:
         return
 
 
-def _is_clearly_behind(trial: int, comparison: Comparison, facts: Facts) -> bool:
+def _is_clearly_behind(trial: int, comparison: Comparison, report: ReportData) -> bool:
     leader = next(iter(comparison.scores))
     gap = abs(comparison.scores[trial] - comparison.scores[leader])
-    return gap > _CLEAR_GAP * _gap_noise(facts.trials[trial], facts.trials[leader])
+    return gap > _CLEAR_GAP * _gap_noise(report.trials[trial], report.trials[leader])
 
 
-def _idle(findings: Findings, blamed: set[str]) -> Iterator[Advice]:
-    fits = findings.importance
+def _idle(analysis: Analysis, blamed: set[str]) -> Iterator[Advice]:
+    fits = analysis.importance
     sound = [
         comparison
         for comparison, fit in fits.items()
@@ -236,14 +236,14 @@ def _idle(findings: Findings, blamed: set[str]) -> Iterator[Advice]:
         return
     latest = sound[-1]
     # A parameter can be idle early and matter later, and then the order changes on the way.
-    for later in findings.comparisons[findings.comparisons.index(latest) + 1 :]:
+    for later in analysis.comparisons[analysis.comparisons.index(latest) + 1 :]:
         both = [trial for trial in later.scores if trial in latest.scores]
         ranks = ([each.ranks[trial] for trial in both] for each in (latest, later))
         if len(both) >= _FEWEST_POINTS and rank_correlation(*ranks) < _ORDER_LASTS:
             return
     names = tuple(
         parameter.name
-        for parameter in findings.facts.varied
+        for parameter in analysis.report.varied
         if fits[latest].shares.get(parameter, 1) < _IDLE
         and parameter.name not in blamed
         and all(trial in parameter.values for trial in latest.scores)
@@ -253,12 +253,12 @@ def _idle(findings: Findings, blamed: set[str]) -> Iterator[Advice]:
         )
     )
     # A parameter that this metric ignores may be the one that moves another.
-    if not names or len(findings.facts.metrics) > 1:
+    if not names or len(analysis.report.metrics) > 1:
         return
     it = "it" if len(names) == 1 else "them"
     listed = f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
     action = f"Fix {it}, and the same budget covers the rest better."
-    if math.isfinite(latest.epoch):
+    if math.isfinite(latest.position):
         action = (
             f"Too few trials went further to tell more. If you do not expect {it} to act late, "
             f"as regularisation does, fix {it}."

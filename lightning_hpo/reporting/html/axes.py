@@ -25,7 +25,7 @@ def is_number(value: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Range:
+class NumericAxis:
     low: float
     high: float
     log: bool = False
@@ -34,7 +34,7 @@ class Range:
     is_ordered = True
 
     @classmethod
-    def around(cls, values: Sequence[float]) -> Range:
+    def around(cls, values: Sequence[float]) -> NumericAxis:
         low, high = min(values, default=0.0), max(values, default=0.0)
         whole = all(isinstance(value, int) for value in values)
         return cls(low, high, log=low > 0 and high > _LOG_RATIO * low, whole=whole)
@@ -79,13 +79,13 @@ class Range:
 
 
 @dataclass(frozen=True)
-class Options:
+class CategoryAxis:
     values: tuple[Any, ...]
     is_ordered: bool = False  # they are numbers, in rising order
     has_edges: bool = False
 
     @classmethod
-    def of(cls, values: Iterable[Any], are_stated: bool) -> Options:
+    def of(cls, values: Iterable[Any], are_stated: bool) -> CategoryAxis:
         distinct = tuple({repr(value): value for value in values}.values())
         if len(distinct) > 2 and all(map(is_number, distinct)):
             return cls(tuple(sorted(distinct)), is_ordered=True, has_edges=are_stated)
@@ -111,16 +111,16 @@ class Options:
         return {repr(value): (i + 0.5) / len(self.values) for i, value in enumerate(self.values)}
 
 
-Axis = Range | Options
+Axis = NumericAxis | CategoryAxis
 
 
 def parameter_axis(dimension: Dimension | None, tried: Sequence[Any]) -> Axis:
     """The stated dimension's or, where that does not hold them, that of the values tried."""
     if isinstance(dimension, Category):
-        return Options.of([*dimension.values, *tried], are_stated=True)
+        return CategoryAxis.of([*dimension.values, *tried], are_stated=True)
     if not all(map(is_number, tried)):
-        return Options.of(tried, are_stated=False)
-    seen = Range.around(tried)
+        return CategoryAxis.of(tried, are_stated=False)
+    seen = NumericAxis.around(tried)
     source = dimension.source if isinstance(dimension, Rounded) else dimension
     if dimension is None or isinstance(source, Normal):
         return seen
@@ -128,19 +128,19 @@ def parameter_axis(dimension: Dimension | None, tried: Sequence[Any]) -> Axis:
     if not (is_number(low) and is_number(high) and low <= seen.low and seen.high <= high):
         return seen
     if isinstance(dimension, Integer) and 2 < dimension.size <= _MOST_TICKS:
-        return Options.of([*dimension.values, *tried], are_stated=True)
-    return Range(low, high, dimension.log, seen.whole, has_edges=True)
+        return CategoryAxis.of([*dimension.values, *tried], are_stated=True)
+    return NumericAxis(low, high, dimension.log, seen.whole, has_edges=True)
 
 
-def score_axis(scores: Iterable[float], goal: str) -> Range:
+def score_axis(scores: Iterable[float], goal: str) -> NumericAxis:
     """Leaves out the far tail, since one run that blew up would flatten all the others."""
     sign = loss_sign(goal)
     losses = sorted(float(sign * score) for score in scores if is_number(score))
     if losses and (bulk := losses[int(_BULK * (len(losses) - 1))] - losses[0]):
         losses = [loss for loss in losses if loss <= losses[0] + _FAR * bulk]
-    axis = Range.around([sign * loss for loss in losses])
+    axis = NumericAxis.around([sign * loss for loss in losses])
     # A log scale spreads the low values out, and those matter only where they are the good ones.
-    return Range(axis.low, axis.high, log=axis.log and goal == "minimize")
+    return NumericAxis(axis.low, axis.high, log=axis.log and goal == "minimize")
 
 
 def _thinned(values: Sequence[Any], most: int) -> list[Any]:

@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 from lightning_hpo.core.goal import loss_sign
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.curves.families import Array
-from lightning_hpo.reporting.html.axes import Range, is_number, score_axis
-from lightning_hpo.reporting.html.facts import Facts, epoch_at
+from lightning_hpo.reporting.html.axes import NumericAxis, is_number, score_axis
+from lightning_hpo.reporting.html.data import ReportData
+from lightning_hpo.reporting.reasons import loss_after
+from lightning_hpo.storage.state import describe_position
 
 _LEFT_OUT = 0.1  # of the trials, so that a few that were cut off do not set the epoch for all
 _LEAST_RATIO = 2  # from one comparison's epoch to the next; closer ones would look alike
@@ -21,13 +23,13 @@ _LEAST_RATIO = 2  # from one comparison's epoch to the next; closer ones would l
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    epoch: float  # infinite for the trials that trained to their end
+    position: float  # in the sweep's unit; infinite for the trials that trained to their end
     when: str  # "after epoch 3"
     goal: str
     scores: dict[int, float]  # by trial, best first
 
     @cached_property
-    def axis(self) -> Range:
+    def axis(self) -> NumericAxis:
         return score_axis(self.scores.values(), self.goal)
 
     @cached_property
@@ -37,47 +39,56 @@ class Comparison:
         return dict(zip(self.scores, (places / max(len(places) - 1, 1)).tolist(), strict=True))
 
 
-def comparisons(facts: Facts) -> list[Comparison]:
+def comparisons(report: ReportData) -> list[Comparison]:
     """From an early one with nearly all trials, to that of the trials that trained to their end."""
-    trials = [t for t in facts.trials if t.state is not State.FAILED and t.fraction == 1]
+    trials = [t for t in report.trials if t.state is not State.FAILED and t.fraction == 1]
     trials = [trial for trial in trials if trial.best_step or trial.score is not None]
-    reach_of = _reaches(facts, trials)
+    reach_of = _reaches(report, trials)
     reaches = sorted(reach_of.values())
-    epochs = []
-    while reaches and math.isfinite(epoch := reaches[int(_LEFT_OUT * len(reaches))]):
-        epochs.append(epoch)
-        reaches = [reach for reach in reaches if reach >= _LEAST_RATIO * epoch and reach > epoch]
-    found = [_compare(facts, reach_of, epoch) for epoch in (*epochs, math.inf)]
+    positions = []
+    while reaches and math.isfinite(position := reaches[int(_LEFT_OUT * len(reaches))]):
+        positions.append(position)
+        reaches = [
+            reach for reach in reaches if reach >= _LEAST_RATIO * position and reach > position
+        ]
+    found = [_compare(report, reach_of, position) for position in (*positions, math.inf)]
     return [comparison for comparison in found if comparison.scores]
 
 
-def _reaches(facts: Facts, trials: list[Trial]) -> dict[int, float]:
+def _reaches(report: ReportData, trials: list[Trial]) -> dict[int, float]:
     """A trial that ended by itself has the score that it would have at any later epoch.
 
     Runs launched by hand are the exception, where one was simply given fewer epochs than another.
     """
-    lengths = {t.id: epoch_at(t, t.horizon) for t in trials if t.horizon}
-    longest = max(lengths.values(), default=0) if facts.is_history else 0
+    lengths = {t.id: report.position(t, t.horizon) for t in trials if t.horizon}
+    longest = max(lengths.values(), default=0) if report.is_history else 0
     return {
         t.id: math.inf
         if t.state is State.COMPLETED and lengths.get(t.id, longest) >= longest
-        else epoch_at(t, t.steps)
+        else report.position(t, t.steps)
         for t in trials
     }
 
 
-def _compare(facts: Facts, reach_of: dict[int, float], epoch: float) -> Comparison:
-    sign = loss_sign(facts.goal)
+def _compare(report: ReportData, reach_of: dict[int, float], position: float) -> Comparison:
+    sign = loss_sign(report.goal)
     losses = []
-    for trial in (facts.trials[id] for id, reach in reach_of.items() if reach >= epoch):
-        if math.isinf(epoch):
-            values = [math.nan if trial.score is None else trial.score]
-        else:  # epochs are rounded, hence the margin
-            values = trial.values[: int((epoch + 1e-4) * (trial.reports_per_epoch or 1))]
-        if drawable := [sign * value for value in values if is_number(value)]:
-            losses.append((min(drawable), trial.id))
-    when = "at the end" if math.isinf(epoch) else f"after {facts.unit} {epoch:.4g}"
-    return Comparison(epoch, when, facts.goal, {id: sign * loss for loss, id in sorted(losses)})
+    for trial in (report.trials[id] for id in reach_of):
+        details = report.details[trial.id]
+        if math.isinf(position):
+            loss = trial.loss if math.isinf(reach_of[trial.id]) else math.inf
+        elif math.isinf(reach_of[trial.id]) or details.has_reached(position, trial.steps):
+            loss = loss_after(trial, details.steps_until(position))
+        else:
+            continue
+        if is_number(loss):
+            losses.append((loss, trial.id))
+    when = (
+        "at the end"
+        if math.isinf(position)
+        else f"after {describe_position(report.unit, position)}"
+    )
+    return Comparison(position, when, report.goal, {id: sign * loss for loss, id in sorted(losses)})
 
 
 def mean_ranks(values: ArrayLike) -> Array:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lightning_hpo.core.text import describe_value, last_line, without_numbers
+from lightning_hpo.core.text import describe_value, root_cause, without_numbers
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.reporting.html.facts import Facts, Parameter
+from lightning_hpo.reporting.html.data import Parameter, ReportData
 
 _CHANCE = 0.02  # of blaming some parameter for failures that have nothing to do with any
 _LONGEST_TEXT = 300
@@ -26,36 +26,36 @@ class Cause(NamedTuple):
     region: Region | None
 
 
-def causes(facts: Facts) -> list[Cause]:
+def causes(report: ReportData) -> list[Cause]:
     """The commonest first. A lone failure counts only if nothing else worked."""
     groups: dict[str, list[tuple[int, str]]] = {}
-    for trial in facts.trials:
-        if text := _what_went_wrong(trial, facts.curve_metric)[:_LONGEST_TEXT]:
+    for trial in report.trials:
+        if text := _what_went_wrong(trial, report.curve_metric)[:_LONGEST_TEXT]:
             groups.setdefault(without_numbers(text), []).append((trial.id, text))
     found = []
     for group in sorted(groups.values(), key=len, reverse=True):
         trials = [trial for trial, _ in group]
-        if len(trials) > 1 or facts.best is None:
-            found.append(Cause(group[0][1], trials, _likeliest_region(facts, trials)))
+        if len(trials) > 1 or report.best is None:
+            found.append(Cause(group[0][1], trials, _likeliest_region(report, trials)))
     return found
 
 
 def _what_went_wrong(trial: Trial, metric: str) -> str:
     if trial.state is State.FAILED:
-        return last_line(trial.error or "It gave no error.")
+        return root_cause(trial.error or "It gave no error.")
     if trial.values and not math.isfinite(trial.values[-1]):
         return f"{metric} became NaN or infinite."
     return ""
 
 
-def _likeliest_region(facts: Facts, failed: list[int]) -> Region | None:
-    regions = [region for parameter in facts.varied for region in _regions(parameter, failed)]
+def _likeliest_region(report: ReportData, failed: list[int]) -> Region | None:
+    regions = [region for parameter in report.varied for region in _regions(parameter, failed)]
     if not regions:
         return None
     region = min(regions, key=lambda each: each.others)
     # The chance that so many trials, drawn at random, would all lie in a region so small.
     count = len(failed)
-    chance = math.comb(count + region.others, count) / math.comb(len(facts.trials), count)
+    chance = math.comb(count + region.others, count) / math.comb(len(report.trials), count)
     return region if chance * len(regions) < _CHANCE else None
 
 

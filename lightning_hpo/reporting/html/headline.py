@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lightning_hpo.core.text import counted
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.reporting.html.facts import Facts, epoch_at
+from lightning_hpo.reporting.html.data import ReportData
 from lightning_hpo.study.limits import Limits
 
 
@@ -17,31 +17,31 @@ class Figure(NamedTuple):
     detail: str
 
 
-def summary(facts: Facts) -> str:
-    states = Counter(map(facts.status, facts.trials))
+def summary(report: ReportData) -> str:
+    states = Counter(map(report.status, report.trials))
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
-    parts = [f"{facts.goal.capitalize()} {facts.metric}"]
-    parts.append(f"{counted(len(facts.trials), 'trial')}: {counts}" if counts else "no trials yet")
-    if not facts.is_history:  # a history folder has no end
-        parts.append(facts.outcome or "still running, or cut off")
+    parts = [f"{report.goal.capitalize()} {report.metric}"]
+    parts.append(f"{counted(len(report.trials), 'trial')}: {counts}" if counts else "no trials yet")
+    if not report.is_history:  # a history folder has no end
+        parts.append(report.outcome or "still running, or cut off")
     return " · ".join(parts)
 
 
-def figures(facts: Facts) -> list[Figure]:
-    best = facts.best
+def figures(report: ReportData) -> list[Figure]:
+    best = report.best
     if best is None:
-        why = "No trial has a score" + ("." if facts.outcome else " yet.")
-        return [Figure(f"Best {facts.metric}", "none", why), _spent(facts)]
-    where = f"Trial {best.id}, at {facts.unit} {epoch_at(best, best.scored_step):.4g}"
-    if (split := facts.settings.get("split", "validation")) != "validation":
+        why = "No trial has a score" + ("." if report.outcome else " yet.")
+        return [Figure(f"Best {report.metric}", "none", why), _spent(report)]
+    where = f"Trial {best.id}, at {report.describe(best, best.scored_step)}"
+    if (split := report.settings.split) != "validation":
         where += f", on the {split} split"
-    found = [Figure(f"Best {facts.metric}", f"{best.score:.5g}", where), _gain(facts, best)]
-    return [figure for figure in (*found, _spent(facts), _saved(facts)) if figure]
+    found = [Figure(f"Best {report.metric}", f"{best.score:.5g}", where), _gain(report, best)]
+    return [figure for figure in (*found, _spent(report), _saved(report)) if figure]
 
 
-def _gain(facts: Facts, best: Trial) -> Figure | None:
-    title, own = "Gain over your own", facts.own
-    if facts.baseline is None:
+def _gain(report: ReportData, best: Trial) -> Figure | None:
+    title, own = "Gain over your own", report.own
+    if report.baseline is None:
         return None
     if own is None or own.score is None or best.score is None:
         return Figure(title, "unknown", "Your own configuration has no score")
@@ -49,31 +49,31 @@ def _gain(facts: Facts, best: Trial) -> Figure | None:
         return Figure(title, "unknown", "Your own configuration has not trained to its end")
     if own.score == best.score:
         return Figure(title, "none", "No trial beat your own configuration")
-    way = "higher" if facts.goal == "maximize" else "lower"
+    way = "higher" if report.goal == "maximize" else "lower"
     return Figure(
         title, f"{abs(best.score - own.score):.3g} {way}", f"Yours reached {own.score:.5g}"
     )
 
 
-def _spent(facts: Facts) -> Figure:
-    spent = facts.spent
+def _spent(report: ReportData) -> Figure:
+    spent = report.spent
     if spent is None:  # older journals and history folders do not say
         limits = Limits(None)
-        limits.horizon = facts.usual_horizon
-        for trial in facts.trials:
+        limits.horizon = report.usual_horizon
+        for trial in report.trials:
             limits.charge(trial)
         spent = limits.spent
-    budget = f" of {budget:g}" if (budget := facts.settings.get("budget")) else ""
-    detail = f"full trainings, in {_duration(facts.seconds)}"
+    budget = f" of {budget:g}" if (budget := report.settings.budget) else ""
+    detail = f"full trainings, in {_duration(report.seconds)}"
     return Figure("Training spent", f"{spent:.1f}{budget}", detail)
 
 
-def _saved(facts: Facts) -> Figure | None:
+def _saved(report: ReportData) -> Figure | None:
     """The training that was passed over by choice: a failure saves nothing."""
     whole = saved = 0.0
-    for trial in (trial for trial in facts.trials if trial.state is not State.FAILED):
+    for trial in (trial for trial in report.trials if trial.state is not State.FAILED):
         whole += trial.fraction
-        if trial.state in (State.STOPPED, State.PAUSED) and (horizon := facts.horizon(trial)):
+        if trial.state in (State.STOPPED, State.PAUSED) and (horizon := report.horizon(trial)):
             saved += trial.fraction * max(1 - trial.steps / horizon, 0)
     detail = f"{saved:.1f} full trainings not run"
     return Figure("Training saved", f"{saved / whole:.0%}", detail) if saved else None

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lightning_hpo.core.checks import keyword
-from lightning_hpo.reporting.html.facts import Facts
+from lightning_hpo.reporting.html.data import ReportData
 from lightning_hpo.reporting.html.page import page
-from lightning_hpo.reporting.html.sections import Section, View
+from lightning_hpo.reporting.html.sections import ChartSection, View
 from lightning_hpo.reporting.html.style import CONFIG, Spec, label
 from lightning_hpo.storage.files import replacing
 
@@ -22,7 +22,7 @@ _PIXELS_PER_POINT = 2
 class Chart:
     """One or more panels under a title. It shows itself in a notebook."""
 
-    facts: Facts
+    report: ReportData
     title: str
     panels: list[Spec]
     subtitle: list[str] = field(default_factory=list)
@@ -50,8 +50,10 @@ class Chart:
 
     def _render(self, form: str) -> bytes:
         if form == "html":
-            section = Section("chart", self.title, " ".join(self.subtitle), [View("", self.panels)])
-            return page(self.facts, "", [section])
+            section = ChartSection(
+                "chart", self.title, " ".join(self.subtitle), [View("", self.panels)]
+            )
+            return page(self.report, "", [section])
         import vl_convert
 
         if form == "png":

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_hpo.reporting.html.comparisons import Comparison
-from lightning_hpo.reporting.html.facts import Parameter, spread_out
+from lightning_hpo.reporting.html.data import Parameter, spread_out
 from lightning_hpo.samplers.gaussian_process import Array, Kernel, Posterior, Prior
 from lightning_hpo.space.space import INACTIVE
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from lightning_hpo.core.text import describe_value, printable
 from lightning_hpo.reporting.html.advice import advise
-from lightning_hpo.reporting.html.facts import Facts
-from lightning_hpo.reporting.html.findings import Findings
+from lightning_hpo.reporting.html.analysis import Analysis
+from lightning_hpo.reporting.html.data import ReportData
 from lightning_hpo.reporting.html.headline import figures, summary
 from lightning_hpo.reporting.html.library import vega_script
-from lightning_hpo.reporting.html.sections import Section, report_sections
+from lightning_hpo.reporting.html.sections import ChartSection, report_sections
 from lightning_hpo.reporting.html.style import CONFIG
 from lightning_hpo.reporting.html.table import columns
 
@@ -43,13 +43,15 @@ def _escaped(text: str) -> str:
     return html.escape(printable(text))
 
 
-def report_page(facts: Facts) -> bytes:
-    findings = Findings(facts)
-    top = [_figures(facts), _tag("div", *_best(facts), *_advice(findings), class_="verdict")]
-    return page(facts, summary(facts), report_sections(findings), top)
+def report_page(report: ReportData) -> bytes:
+    analysis = Analysis(report)
+    top = [_figures(report), _tag("div", *_best(report), *_advice(analysis), class_="verdict")]
+    return page(report, summary(report), report_sections(analysis), top)
 
 
-def page(facts: Facts, subtitle: str, sections: list[Section], top: Iterable[_Html] = ()) -> bytes:
+def page(
+    report: ReportData, subtitle: str, sections: list[ChartSection], top: Iterable[_Html] = ()
+) -> bytes:
     """The sections' charts and the table of trials are drawn by page.js, from the data."""
     datasets: dict[str, Any] = {}
     drawn = {}
@@ -59,16 +61,16 @@ def page(facts: Facts, subtitle: str, sections: list[Section], top: Iterable[_Ht
             for chart in view["charts"]:  # those that charts share are stored once
                 datasets |= chart.get("datasets", {})
             view["charts"] = [c | {"datasets": list(c.get("datasets", ()))} for c in view["charts"]]
-    data = {"config": CONFIG, "datasets": datasets, "sections": drawn, "table": _table(facts)}
+    data = {"config": CONFIG, "datasets": datasets, "sections": drawn, "table": _table(report)}
     cards = [_card(section.id, section.title, section.note) for section in sections]
-    if facts.trials:
-        note = f"A score is a trial's best value, in however many {facts.unit}s it had."
+    if report.trials:
+        note = f"A score is a trial's best value, in however many {report.unit}s it had."
         cards.append(_card("trials", "Trials", note))
-    header = _tag("header", _tag("h1", facts.name), _tag("p", subtitle))
+    header = _tag("header", _tag("h1", report.name), _tag("p", subtitle))
     # With no "<" in it, nothing in the data can end its script element.
     text = json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
     parts = {
-        "title": _escaped(facts.name),
+        "title": _escaped(report.name),
         "body": _tag("main", header, *top, *cards),
         "data": text,
     }
@@ -85,48 +87,48 @@ def _card(id: str, title: str, note: str, *content: _Html) -> _Html:
     return _tag("section", heading, _tag("p", note, class_="note") if note else "", *content, id=id)
 
 
-def _figures(facts: Facts) -> _Html:
+def _figures(report: ReportData) -> _Html:
     tiles = (
         _tag("div", _tag("h2", title), _tag("strong", value), _tag("p", detail))
-        for title, value, detail in figures(facts)
+        for title, value, detail in figures(report)
     )
     return _tag("div", *tiles, id="figures")
 
 
-def _best(facts: Facts) -> list[_Html]:
-    if facts.best is None or not facts.best.parameters:
+def _best(report: ReportData) -> list[_Html]:
+    if report.best is None or not report.best.parameters:
         return []
-    shown = {"best": facts.best}
-    if facts.baseline not in (None, facts.best.id):
-        shown["your own"] = facts.trials[facts.baseline or 0]
+    shown = {"best": report.best}
+    if report.baseline not in (None, report.best.id):
+        shown["your own"] = report.trials[report.baseline or 0]
     rows = [_tag("tr", _tag("td"), *(_tag("th", name) for name in shown))] if len(shown) > 1 else []
-    for name in facts.best.parameters:
+    for name in report.best.parameters:
         values = (describe_value(trial.parameters.get(name, "")) for trial in shown.values())
         rows.append(_tag("tr", _tag("th", str(name)), *(_tag("td", value) for value in values)))
     return [_card("best", "Best configuration", "", _tag("div", _tag("table", *rows)))]
 
 
-def _advice(findings: Findings) -> list[_Html]:
+def _advice(analysis: Analysis) -> list[_Html]:
     items = [
         _tag("li", _tag("strong", advice.finding), _tag("p", advice.action), class_=advice.kind)
-        for advice in advise(findings)
+        for advice in advise(analysis)
     ]
     note = "" if items else _NOTHING_TO_ADVISE
     card = _card("advice", "What to do next", note, _tag("ul", *items))
-    return [card] if items or findings.facts.best else []
+    return [card] if items or analysis.report.best else []
 
 
-def _table(facts: Facts) -> dict[str, Any]:
-    errors = {trial.id: trial.error for trial in facts.trials if trial.error}
+def _table(report: ReportData) -> dict[str, Any]:
+    errors = {trial.id: trial.error for trial in report.trials if trial.error}
     room = min(_TRACEBACK_CHARACTERS // max(len(errors), 1), _LONGEST_TRACEBACK)
     return {
         "columns": [
             {"title": printable(title), "role": role, "cells": list(map(_cell, cells))}
-            for title, role, cells in columns(facts)
+            for title, role, cells in columns(report)
             if any(cell is not None for cell in cells)
         ],
         "tracebacks": {trial: printable(error[-room:]) for trial, error in errors.items()},
-        "best": facts.best and facts.best.id,
+        "best": report.best and report.best.id,
     }
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from lightning_hpo.core.goal import loss_sign
 from lightning_hpo.core.text import counted
 from lightning_hpo.core.trial import State
-from lightning_hpo.reporting.html.axes import Options, Range
+from lightning_hpo.reporting.html.axes import CategoryAxis, NumericAxis
 from lightning_hpo.reporting.html.comparisons import Comparison
-from lightning_hpo.reporting.html.facts import Facts, Parameter, spread_out
+from lightning_hpo.reporting.html.data import Parameter, ReportData, spread_out
 from lightning_hpo.reporting.html.importance import Importance
 from lightning_hpo.reporting.html.style import (
     COLOURS,
@@ -51,24 +51,24 @@ _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, for a jitter th
 
 
 class ParameterCharts:
-    def __init__(self, facts: Facts, comparison: Comparison) -> None:
-        self._facts, self._comparison = facts, comparison
-        self._metric = facts.metric if math.isinf(comparison.epoch) else facts.curve_metric
+    def __init__(self, report: ReportData, comparison: Comparison) -> None:
+        self._report, self._comparison = report, comparison
+        self._metric = report.metric if math.isinf(comparison.position) else report.curve_metric
         self._title = f"{label(self._metric).strip()} {comparison.when}"
         self._dots = 55 if len(comparison.scores) < 200 else 18
 
     @cached_property
     def _data(self) -> Spec:
         """One table for all charts: `at` holds a trial's position on each parameter's axis."""
-        facts, axis = self._facts, self._comparison.axis
+        report, axis = self._report, self._comparison.axis
         rows = best_on_top(
             {
                 "trial": trial,
-                "kind": kind_of(facts.trials[trial], facts),
+                "kind": kind_of(report.trials[trial], report),
                 "note": f"{score:.5g} {self._comparison.when}",
                 "score": short(axis.clamp(score)),
                 "beyond": score != axis.clamp(score),
-                "at": [_jittered(parameter, trial) for parameter in facts.parameters],
+                "at": [_jittered(parameter, trial) for parameter in report.parameters],
             }
             for trial, score in self._comparison.scores.items()
         )
@@ -76,17 +76,17 @@ class ParameterCharts:
         return {"data": {"name": name}, "datasets": {name: rows}}
 
     def _pick(self, parameter: Parameter, field: str) -> tuple[Spec, Spec]:
-        index = self._facts.parameters.index(parameter)
+        index = self._report.parameters.index(parameter)
         return {"calculate": f"datum.at[{index}]", "as": field}, {
             "filter": f"isValid(datum.{field})"
         }
 
     def scatter(self, parameter: Parameter, legend: bool = False) -> Spec:
         """With violins for categories, and a tick at the foot for each failure."""
-        facts, picked = self._facts, self._pick(parameter, "x")
+        report, picked = self._report, self._pick(parameter, "x")
         x = positioned("x", parameter.name, parameter.axis)
         y = scored("score", self._title, self._comparison.axis)
-        arrow = "triangle-up" if facts.goal == "minimize" else "triangle-down"
+        arrow = "triangle-up" if report.goal == "minimize" else "triangle-down"
         (rows,) = self._data["datasets"].values()
         dots = {
             "x": x,
@@ -96,7 +96,7 @@ class ParameterCharts:
             "size": standing_out(self._dots, 110),
             "opacity": standing_out(0.7, 1),
         }
-        failed = [t.id for t in facts.trials if t.state is State.FAILED]
+        failed = [t.id for t in report.trials if t.state is State.FAILED]
         ticks = [
             {"trial": trial, "x": _jittered(parameter, trial)}
             for trial in spread_out(failed, _MOST_FAILURES)
@@ -114,7 +114,7 @@ class ParameterCharts:
 
     def _violins(self, parameter: Parameter) -> list[Spec]:
         options, axis = parameter.axis, self._comparison.axis
-        if not isinstance(options, Options) or len(options.values) > _MOST_VIOLINS:
+        if not isinstance(options, CategoryAxis) or len(options.values) > _MOST_VIOLINS:
             return []
         groups = defaultdict(list)
         for trial, score in self._comparison.scores.items():
@@ -181,24 +181,24 @@ class ParameterCharts:
             layers.insert(1, layer("circle", place, *picked, color="#1b2433", size=24, **ring))
         return chart(layers, NARROW, 220, **self._data)
 
-    def _ramp(self, axis: Range) -> Spec:
+    def _ramp(self, axis: NumericAxis) -> Spec:
         return {
             "type": "log" if axis.log else "linear",
             "domain": [axis.low, axis.high],
             "range": "ramp",
-            "reverse": loss_sign(self._facts.goal) < 0,
+            "reverse": loss_sign(self._report.goal) < 0,
         }
 
     def parallel(self, parameters: Sequence[Parameter]) -> Spec:
         """The page lets people drag along an axis, which sets its entry in `ranges`."""
-        facts, comparison = self._facts, self._comparison
+        report, comparison = self._report, self._comparison
         axes = [*(parameter.axis for parameter in parameters), comparison.axis]
         names = [*(parameter.name for parameter in parameters), self._metric]
         lines = [
             {
                 "trial": trial,
                 "rank": round(comparison.ranks[trial], 3),
-                "best": facts.trials[trial] is facts.best,
+                "best": report.trials[trial] is report.best,
                 "note": f"{comparison.scores[trial]:.5g} {comparison.when}",
                 "at": [
                     *(_jittered(parameter, trial, 0.05) for parameter in parameters),
@@ -277,7 +277,7 @@ def importance_chart(importance: Importance) -> Spec:
 def _jittered(parameter: Parameter, trial: int, width: float = 0.4) -> float | None:
     """Its position, moved aside within an option's share so that equal values all show."""
     position = parameter.positions.get(trial)
-    if position is not None and isinstance(parameter.axis, Options):
+    if position is not None and isinstance(parameter.axis, CategoryAxis):
         turn = (trial + 1) * _GOLDEN * (len(parameter.name) + 1) % 1
         position += (turn - 0.5) * width / len(parameter.axis.values)
     return None if position is None else round(position, 4)
@@ -286,7 +286,7 @@ def _jittered(parameter: Parameter, trial: int, width: float = 0.4) -> float | N
 def _bins(parameter: Parameter, trials: list[int]) -> list[tuple[float, float]]:
     """Each trial's bin: its option, or a quantile of so many that a cell has a few trials."""
     positions = np.array([parameter.positions[trial] for trial in trials])
-    if isinstance(parameter.axis, Options):
+    if isinstance(parameter.axis, CategoryAxis):
         edges = np.linspace(0, 1, len(parameter.axis.values) + 1)
     else:
         distinct = np.unique(positions)

@@ -1,4 +1,4 @@
-"""Reads the facts from a folder's journal, or from `hyperopt_statistics.json`."""
+"""Reads a report's data from a folder's journal, or from `hyperopt_statistics.json`."""
 
 from __future__ import annotations
 
@@ -10,44 +10,52 @@ from typing import Any
 from lightning_hpo.core.errors import ConfigError, SweepError
 from lightning_hpo.core.goal import parse_goal
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.reporting.html.facts import Facts, Stay
+from lightning_hpo.reporting.html.data import ReportData
+from lightning_hpo.storage.events import SweepSettings
 from lightning_hpo.storage.history import folder_events
 from lightning_hpo.storage.results import STATISTICS, forget_unsaved_best
-from lightning_hpo.storage.state import SweepState
+from lightning_hpo.storage.state import SweepState, TrialDetails
 
 
-def read_folder(folder: Path) -> Facts:
+def read_folder(folder: Path) -> ReportData:
     state = SweepState.of(folder_events(folder), keeps_metrics=False)
     if state.header is None:
         raise SweepError(f"{folder} holds no journal of a sweep, or of runs with `history`.")
     if not state.is_history:  # a sweep's best must be the one in best.yaml
         forget_unsaved_best(folder, state.trials)
-    return Facts(
+    if len({each.unit for each in state.details if each.positions}) > 1:
+        for trial, details in zip(state.trials, state.details, strict=True):
+            details.unit, details.positions = "report", list(range(1, trial.steps + 1))
+    return ReportData(
         name=folder.absolute().name,
-        settings=state.settings.as_dict(),
+        settings=state.settings,
         trials=state.trials,
+        details=state.details,
         baseline=state.baseline,
         is_history=state.is_history,
         spent=state.spent,
         seconds=state.seconds,
         outcome=state.outcome,
-        stays=[Stay(a.start, a.end, a.trial, tuple(a.gpus)) for a in state.attempts],
-        times={index: details.times for index, details in enumerate(state.details)},
+        attempts=state.attempts,
     )
 
 
-def read_statistics(path: Path) -> Facts:
+def read_statistics(path: Path) -> ReportData:
     """Ours or Ludwig's, whose trials all trained to their end."""
     try:
         statistics = json.loads(path.read_bytes())
-        settings, results = statistics["hyperopt_config"], statistics["hyperopt_results"]
-        goal = parse_goal(settings.get("goal", "minimize"))
-        settings = {"metric": "loss"} | settings | {"goal": goal, "other_metrics": []}
+        section, results = statistics["hyperopt_config"], statistics["hyperopt_results"]
+        goal = parse_goal(section.get("goal", "minimize"))
+        metric = str(section.get("metric", "loss"))
+        settings = SweepSettings.from_dict(
+            section | {"metric": metric, "goal": goal, "other_metrics": []}
+        )
         ids = [int(result.get("trial_id", index)) for index, result in enumerate(results)]
         # The file leaves out the trials that had not reported yet.
         trials = [Trial(index, {}, goal, State.QUEUED) for index in range(max(ids, default=-1) + 1)]
         for index, result in zip(ids, results, strict=True):
             trials[index] = _trial(index, result, goal)
+            trials[index].score_rule = settings.score
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -57,7 +65,8 @@ def read_statistics(path: Path) -> Facts:
         ) from None
     own = (index for index, result in zip(ids, results, strict=True) if result.get("baseline"))
     name = path.absolute().parent.name
-    return Facts(name, settings, trials, next(own, None), unit="report", outcome="finished")
+    details = list(map(TrialDetails.counting_reports, trials))
+    return ReportData(name, settings, trials, details, next(own, None), outcome="finished")
 
 
 def _trial(index: int, result: dict[str, Any], goal: str) -> Trial:

@@ -12,8 +12,8 @@ from typing import Any
 
 from lightning_hpo.core.text import printable
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.reporting.html.axes import Axis, Range
-from lightning_hpo.reporting.html.facts import Facts
+from lightning_hpo.reporting.html.axes import Axis, NumericAxis
+from lightning_hpo.reporting.html.data import ReportData
 
 Spec = dict[str, Any]
 
@@ -101,12 +101,14 @@ def labelled(ticks: Iterable[tuple[float, str]], **more: Any) -> Spec:
 def positioned(field: str, name: str, axis: Axis, padding: int = 10) -> Spec:
     """The channel for a field that holds `axis.position(value)`."""
     ticks = ((axis.position(value) or 0.0, text) for value, text in axis.ticks())
-    look = labelled(ticks, grid=isinstance(axis, Range), labelOverlap="greedy", labelFlush=False)
+    look = labelled(
+        ticks, grid=isinstance(axis, NumericAxis), labelOverlap="greedy", labelFlush=False
+    )
     scale = {"domain": [0, 1], "nice": False, "padding": padding}
     return number(field, title=label(name), axis=look, scale=scale)
 
 
-def scored(field: str, title: str, axis: Range) -> Spec:
+def scored(field: str, title: str, axis: NumericAxis) -> Spec:
     margin = 0 if axis.low < axis.high else abs(axis.low) / 10 or 1
     scale = {
         **({"type": "log"} if axis.log else {"zero": False}),
@@ -118,12 +120,12 @@ def scored(field: str, title: str, axis: Range) -> Spec:
     return number(field, title=label(title), scale=scale, axis=look)
 
 
-def kind_of(trial: Trial, facts: Facts) -> str:
-    if trial is facts.best:
+def kind_of(trial: Trial, report: ReportData) -> str:
+    if trial is report.best:
         return "best"
     if trial.state is State.FAILED:
         return "failed"
-    if trial.id == facts.baseline:
+    if trial.id == report.baseline:
         return "your own"
     if trial.fraction < 1:
         return "part of the data"

@@ -9,9 +9,10 @@ import math
 from typing import Any, NamedTuple
 
 from lightning_hpo.core.pareto import pareto_front
-from lightning_hpo.core.text import last_line, printable
+from lightning_hpo.core.text import printable, root_cause
 from lightning_hpo.core.trial import State
-from lightning_hpo.reporting.html.facts import Facts, epoch_at
+from lightning_hpo.reporting.html.data import ReportData
+from lightning_hpo.storage.encoding import readable_json
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _LONGEST_CELL = 32_000  # Excel's limit is 32,767 characters
@@ -23,12 +24,14 @@ class Column(NamedTuple):
     cells: list[Any]  # for each trial, best first
 
 
-def columns(facts: Facts) -> list[Column]:
+def columns(report: ReportData) -> list[Column]:
     """Those that say nothing about this sweep are left out."""
-    trials, unit = facts.ranking, facts.unit
-    scores = [(None,) * len(facts.metrics) if t.state is State.FAILED else t.scores for t in trials]
-    names = dict.fromkeys(name for trial in facts.trials for name in trial.parameters)
-    front = {trial.id for trial in pareto_front(trials)} if len(facts.metrics) > 1 else ()
+    trials, unit = report.ranking, report.unit
+    scores = [
+        (None,) * len(report.metrics) if t.state is State.FAILED else t.scores for t in trials
+    ]
+    names = dict.fromkeys(name for trial in report.trials for name in trial.parameters)
+    front = {trial.id for trial in pareto_front(trials)} if len(report.metrics) > 1 else ()
 
     def ours(title: str, cells: list[Any]) -> Column:
         return Column(title, title, cells)
@@ -36,19 +39,21 @@ def columns(facts: Facts) -> list[Column]:
     optional = [
         ours("seconds", [round(trial.seconds + trial.overhead, 2) or None for trial in trials]),
         ours("data_fraction", [t.fraction if t.fraction < 1 else None for t in trials]),
-        ours("baseline", [trial.id == facts.baseline or None for trial in trials]),
+        ours("baseline", [trial.id == report.baseline or None for trial in trials]),
         ours("pareto", [trial.id in front or None for trial in trials]),
     ]
     return [
         ours("trial", [trial.id for trial in trials]),
-        ours("status", [facts.status(trial) for trial in trials]),
-        *(Column(name, "score", [s[i] for s in scores]) for i, name in enumerate(facts.metrics)),
-        ours(f"best_{unit}", [epoch_at(trial, trial.scored_step) or None for trial in trials]),
-        ours(f"{unit}s", [epoch_at(trial, trial.steps) or None for trial in trials]),
+        ours("status", [report.status(trial) for trial in trials]),
+        *(Column(name, "score", [s[i] for s in scores]) for i, name in enumerate(report.metrics)),
+        ours(
+            f"best_{unit}", [report.position(trial, trial.scored_step) or None for trial in trials]
+        ),
+        ours(f"{unit}s", [report.position(trial, trial.steps) or None for trial in trials]),
         *(Column(str(n), "parameter", [t.parameters.get(n) for t in trials]) for n in names),
         *(column for column in optional if any(column.cells)),
-        ours("reason", [facts.reason(trial) for trial in trials]),
-        ours("error", [trial.error and last_line(trial.error) for trial in trials]),
+        ours("reason", [report.reason(trial) for trial in trials]),
+        ours("error", [trial.error and root_cause(trial.error) for trial in trials]),
     ]
 
 
@@ -70,6 +75,8 @@ def _cell(value: Any) -> Any:
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
     if value is None or isinstance(value, int):
         return value
-    text = json.dumps(value, ensure_ascii=False) if isinstance(value, (list, dict)) else str(value)
+    text = str(value)
+    if isinstance(value, (list, dict)):
+        text = json.dumps(json.loads(readable_json(value)), ensure_ascii=False)
     text = printable(text)[:_LONGEST_CELL]
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

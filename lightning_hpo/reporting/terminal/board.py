@@ -10,13 +10,13 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from lightning_hpo.core.text import last_line
+from lightning_hpo.core.text import root_cause
 from lightning_hpo.core.trial import Trial
 from lightning_hpo.reporting.terminal import cells
 from lightning_hpo.reporting.terminal.cells import GAP, one_line, score_text
-from lightning_hpo.reporting.terminal.news import describe_best, describe_limit, describe_time_left
-from lightning_hpo.reporting.terminal.progress import DEAD, HISTORY, RUNNING, Progress
-from lightning_hpo.storage.state import Attempt
+from lightning_hpo.reporting.terminal.log import describe_best, describe_limit, describe_time_left
+from lightning_hpo.reporting.terminal.progress import DEAD, HISTORY, RUNNING, SweepProgress
+from lightning_hpo.storage.state import Attempt, TrialDetails
 
 _LEADERS = 5
 _BAR_WIDTH = 30
@@ -63,7 +63,7 @@ class _Column(NamedTuple):
 
 
 class Board:
-    def __init__(self, progress: Progress, width: int, glyphs: Glyphs = UNICODE) -> None:
+    def __init__(self, progress: SweepProgress, width: int, glyphs: Glyphs = UNICODE) -> None:
         self._progress, self._width, self._glyphs = progress, width, glyphs
         self._leaders = progress.leaders(_LEADERS)
 
@@ -132,7 +132,7 @@ class Board:
         trial = self._progress.sweep.latest_failure
         if trial is None or trial.error is None:
             return []
-        cause = one_line(last_line(trial.error))
+        cause = one_line(root_cause(trial.error))
         return [Text(), Text.assemble((f"Trial {trial.id} failed: ", "red"), cause)]
 
     def _tables(self, room: float) -> list[Text]:
@@ -172,11 +172,14 @@ class Board:
         metric = max(one_line(progress.metric), "latest", key=len)
         if progress.settings.split != "validation":
             metric = "latest".rjust(cell_len(metric))
+        details = progress.sweep.details
+        unit = next((details[trial.id].unit for trial in trials if trial.values), "epoch")
+        lengths = [_length(trial, details[trial.id]) for trial in trials]
         plain, live = [""] * len(working), ["cyan"] * len(working)
         columns = [
             _Column(["Running", *(f"trial {trial.id}" for trial in trials)]),
             _Column(["device", *devices, *states], plain + [STYLES.get(s, "") for s in states]),
-            _Column(["epoch", *map(_epochs, trials)], right=True),
+            _Column([unit, *lengths], right=True),
             _Column([metric, *latest, *scores], [*plain, "bold"], right=True),
             _Column(["curve", *map(self._curve, trials)], live + ["green"] * len(leaders)),
         ]
@@ -228,6 +231,6 @@ def _device(place: Attempt) -> str:
     return one_line(f"{place.node} {device}") if place.node else device
 
 
-def _epochs(trial: Trial) -> str:
+def _length(trial: Trial, details: TrialDetails) -> str:
     counts = (trial.steps, trial.horizon) if trial.horizon else (trial.steps,)
-    return "/".join(f"{round(count / trial.reports_per_epoch, 1):g}" for count in counts)
+    return "/".join(f"{round(details.position(count), 1):.12g}" for count in counts)

@@ -8,13 +8,14 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from lightning_hpo.core.text import describe_value, printable
+from lightning_hpo.core.text import describe_value, printable, shortened, text_of
 
 GAP = "  "
+_LONGEST_LINE = 2000
 
 
 def one_line(text: object) -> str:
-    return printable(str(text)).replace("\n", "\\n")
+    return printable(shortened(text_of(text), _LONGEST_LINE)).replace("\n", "\\n")
 
 
 def score_text(score: float | None) -> str:
@@ -36,7 +37,7 @@ def roughly(seconds: float) -> str:
 def parameter_columns(samples: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     """For each parameter, its heading and then its value in each sample."""
     names = list(dict.fromkeys(name for sample in samples for name in sample))
-    endings = {name: str(name).rpartition(".")[2] for name in names}
+    endings = {name: text_of(name).rpartition(".")[2] for name in names}
     uses = Counter(endings.values())
     return [
         [

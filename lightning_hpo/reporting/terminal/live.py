@@ -6,8 +6,8 @@ import sys
 import time
 
 from lightning_hpo.core.text import say
-from lightning_hpo.reporting.terminal.news import Item, News
-from lightning_hpo.reporting.terminal.progress import RUNNING, Progress
+from lightning_hpo.reporting.terminal.log import EventLog, LogLine
+from lightning_hpo.reporting.terminal.progress import RUNNING, SweepProgress
 from lightning_hpo.reporting.terminal.screens import Screen, find_screen, is_terminal
 from lightning_hpo.storage.events import Event, Notice, SweepStarted
 from lightning_hpo.storage.state import SweepState
@@ -22,10 +22,10 @@ class LiveDisplay:
     """`sweep` holds what happened before. `on_event` keeps it up to date."""
 
     def __init__(self, sweep: SweepState) -> None:
-        progress = Progress(sweep)
-        self._progress, self._news = progress, News(progress)
+        progress = SweepProgress(sweep)
+        self._progress, self._log = progress, EventLog(progress)
         self._screen: Screen | None = None
-        self._unshown: list[Item] = []
+        self._unshown: list[LogLine] = []
         self._next_draw = 0.0
         self._overview_at = progress.seconds
         self._is_on_terminal = is_terminal(sys.stdout)
@@ -34,7 +34,7 @@ class LiveDisplay:
         self._progress.apply(event)
         if isinstance(event, SweepStarted):
             self._screen = find_screen(event.hyperopt.executor.get("type") == "serial")
-        for item in self._news.about(event):
+        for item in self._log.about(event):
             if self._screen is None:
                 _say(item)
             else:
@@ -47,10 +47,10 @@ class LiveDisplay:
         if self._screen is None:
             if seconds - self._overview_at >= self._seconds_between_overviews():
                 self._overview_at = seconds
-                _say(self._news.overview())
+                _say(self._log.overview())
         elif seconds >= self._next_draw:
-            began, news, self._unshown = time.thread_time(), self._unshown, []
-            self._screen.draw(self._progress, news)
+            began, lines, self._unshown = time.thread_time(), self._unshown, []
+            self._screen.draw(self._progress, lines)
             rest = (time.thread_time() - began) / _MOST_TIME_FOR_DRAWING
             self._next_draw = seconds + max(rest, self._screen.seconds_between_draws)
 
@@ -58,7 +58,7 @@ class LiveDisplay:
         if self._progress.state == RUNNING:  # an error or a second Ctrl-C is on its way up
             self._progress.state = "interrupted"
         if self._screen is None:
-            _say(self._news.overview())
+            _say(self._log.overview())
         else:
             self._screen.close(self._progress, self._unshown)
 
@@ -69,5 +69,5 @@ class LiveDisplay:
         return min(max(self._overview_at / 10, shortest), longest)
 
 
-def _say(item: Item) -> None:
+def _say(item: LogLine) -> None:
     say(str(item))

@@ -17,7 +17,7 @@ _STATES = ("running", "paused", "queued", "unfinished", "completed", "stopped", 
 _LEAST_SHARE_TO_EXTRAPOLATE = 0.02
 
 
-class Limit(NamedTuple):
+class LimitUsage(NamedTuple):
     name: str  # its key under `hyperopt`
     used: float
     total: float
@@ -27,7 +27,7 @@ class Limit(NamedTuple):
         return min(self.used / self.total, 1.0)
 
 
-class Progress:
+class SweepProgress:
     """Counts, leaders and limits, on top of the sweep's state."""
 
     def __init__(self, sweep: SweepState) -> None:
@@ -99,7 +99,7 @@ class Progress:
         best = heapq.nsmallest(most, self._rank_keys.values())
         return [self.trials[trial_id] for _, _, trial_id in best]
 
-    def nearest_limit(self) -> Limit | None:
+    def nearest_limit(self) -> LimitUsage | None:
         """The limit of which the largest share is used up."""
         return max(self._limits(), key=lambda limit: limit.share, default=None)
 
@@ -113,7 +113,7 @@ class Progress:
                 estimates.append((self.seconds - began) * (1 / limit.share - 1))
         return min(estimates, default=None)
 
-    def _limits(self) -> list[Limit]:
+    def _limits(self) -> list[LimitUsage]:
         self._catch_up()
         settings = self.settings
         samples = (settings.num_samples, settings.sampler.get("num_samples"))
@@ -126,7 +126,7 @@ class Progress:
                 min(filter(None, samples), default=0),
             ),
         ]
-        return [Limit(name, used, of) for name, used, of in limits if of and used is not None]
+        return [LimitUsage(name, used, of) for name, used, of in limits if of and used is not None]
 
     def _catch_up(self) -> None:
         for trial in map(self.trials.__getitem__, self._changed):

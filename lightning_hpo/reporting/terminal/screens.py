@@ -16,8 +16,8 @@ from rich.text import Text
 from lightning_hpo.core.text import encodable, say
 from lightning_hpo.core.trial import State
 from lightning_hpo.reporting.terminal.board import STYLES, Board, glyphs_for
-from lightning_hpo.reporting.terminal.news import Item
-from lightning_hpo.reporting.terminal.progress import Progress
+from lightning_hpo.reporting.terminal.log import LogLine
+from lightning_hpo.reporting.terminal.progress import SweepProgress
 
 _NOTEBOOK_SIZE = (110, 30)
 _HTML = '<pre style="font-family:Menlo,Consolas,monospace;white-space:pre">{code}</pre>'
@@ -26,9 +26,9 @@ _HTML = '<pre style="font-family:Menlo,Consolas,monospace;white-space:pre">{code
 class Screen(Protocol):
     seconds_between_draws: float
 
-    def draw(self, progress: Progress, news: list[Item]) -> None: ...
+    def draw(self, progress: SweepProgress, lines: list[LogLine]) -> None: ...
 
-    def close(self, progress: Progress, news: list[Item]) -> None:
+    def close(self, progress: SweepProgress, lines: list[LogLine]) -> None:
         """Leaves only the board's heading, since a summary follows."""
 
 
@@ -92,32 +92,32 @@ class Terminal:
         self._live.start()
         console.show_cursor()  # a killed or suspended process could not bring it back
 
-    def draw(self, progress: Progress, news: list[Item]) -> None:
+    def draw(self, progress: SweepProgress, lines: list[LogLine]) -> None:
         if _is_in_background():  # after Ctrl-Z and `bg`, the cursor is the shell's
             self._live.update("")
             return
         board = self._board(progress).whole(max(self._console.height - 3, 1))
         # The cursor rests on an empty line, where an echoed ^C cannot wrap.
-        self._show(Text.assemble("\n", board, "\n"), news)
+        self._show(Text.assemble("\n", board, "\n"), lines)
 
-    def close(self, progress: Progress, news: list[Item]) -> None:
+    def close(self, progress: SweepProgress, lines: list[LogLine]) -> None:
         try:
-            self._show(Text.assemble("\n", self._board(progress).heading()), news)
+            self._show(Text.assemble("\n", self._board(progress).heading()), lines)
         finally:
             self._live.stop()
 
-    def _board(self, progress: Progress) -> Board:
+    def _board(self, progress: SweepProgress) -> Board:
         return Board(progress, self._console.width, self._glyphs)
 
-    def _show(self, board: Text, news: list[Item]) -> None:
-        if news:
+    def _show(self, board: Text, lines: list[LogLine]) -> None:
+        if lines:
             self._console.print(
-                Text("\n").join(_styled(item, self._console.width) for item in news)
+                Text("\n").join(_styled(item, self._console.width) for item in lines)
             )
         self._live.update(board, refresh=True)
 
 
-def _styled(item: Item, width: int) -> Text:
+def _styled(item: LogLine, width: int) -> Text:
     text = Text.assemble((item.stamp, "dim"), (item.headline, STYLES.get(str(item.state), "")))
     is_explained, indent = item.state is State.STOPPED and item.why, " " * len(item.stamp)
     for detail in filter(None, ("" if is_explained else item.parameters, item.why)):
@@ -134,17 +134,17 @@ class Notebook:
             {"text/plain": ""}, raw=True, display_id=True
         )
 
-    def draw(self, progress: Progress, news: list[Item]) -> None:
+    def draw(self, progress: SweepProgress, lines: list[LogLine]) -> None:
         width, height = _NOTEBOOK_SIZE
-        self._show(Board(progress, width).whole(height), news)
+        self._show(Board(progress, width).whole(height), lines)
 
-    def close(self, progress: Progress, news: list[Item]) -> None:
-        self._show(Board(progress, _NOTEBOOK_SIZE[0]).heading(), news)
+    def close(self, progress: SweepProgress, lines: list[LogLine]) -> None:
+        self._show(Board(progress, _NOTEBOOK_SIZE[0]).heading(), lines)
 
-    def _show(self, board: Text, news: list[Item]) -> None:
+    def _show(self, board: Text, lines: list[LogLine]) -> None:
         console = Console(file=io.StringIO(), record=True, force_jupyter=False)
         console.print(board, soft_wrap=True)
         html = console.export_html(inline_styles=True, code_format=_HTML)
         self._handle.update({"text/plain": board.plain, "text/html": html}, raw=True)
-        for item in news:
+        for item in lines:
             say(str(item))

@@ -12,7 +12,7 @@ from lightning_hpo.core.text import printable
 from lightning_hpo.core.trial import Trial
 from lightning_hpo.reporting.terminal.board import Board, glyphs_for
 from lightning_hpo.reporting.terminal.cells import roughly
-from lightning_hpo.reporting.terminal.progress import DEAD, EMPTY, RUNNING, Progress
+from lightning_hpo.reporting.terminal.progress import DEAD, EMPTY, RUNNING, SweepProgress
 from lightning_hpo.reporting.terminal.screens import stdout_console
 from lightning_hpo.storage.encoding import readable_json
 from lightning_hpo.storage.folder import is_held
@@ -32,7 +32,7 @@ class Status:
         # Asked before and after, since the sweep may start or end while we read.
         was_held = is_held(folder)
         sweep = SweepState.of(folder_events(folder), keeps_metrics=False)
-        self.folder, self.progress = folder, Progress(sweep)
+        self.folder, self.progress = folder, SweepProgress(sweep)
         self.quiet_seconds: float | None = None
         progress, header = self.progress, sweep.header
         if was_held or is_held(folder):

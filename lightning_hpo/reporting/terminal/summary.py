@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import shutil
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.core.text import counted, describe_parameters
+from lightning_hpo.core.text import (
+    cause_key,
+    counted,
+    describe_parameters,
+    root_cause,
+    without_escape_codes,
+)
+from lightning_hpo.reporting.commands import config_command, script_command
 from lightning_hpo.reporting.files import REPORT, TABLE
+from lightning_hpo.reporting.reasons import Reasons
 from lightning_hpo.reporting.terminal import cells
 from lightning_hpo.reporting.terminal.cells import GAP, one_line, score_text
-from lightning_hpo.storage.folder import trial_files
+from lightning_hpo.storage.folder import is_sweep, trial_files
+from lightning_hpo.storage.journal import read_events
 from lightning_hpo.storage.results import BEST_CONFIG, BEST_WEIGHTS, STATISTICS
+from lightning_hpo.storage.state import SweepState
 
 Result = dict[str, Any]
 
 _TRIALS_SHOWN = 5
+_CAUSES_SHOWN = 3
+_OWN_FILES_SHOWN = 4
+_LONGEST_TRACEBACK = 8000
 _FILES = {
     "Report": REPORT,
     "Best config": BEST_CONFIG,
@@ -32,16 +47,25 @@ def summarize(results: list[Result], metric: str, folder: Path | None) -> str:
         folder = folder.relative_to(Path.cwd())
     scored = [result for result in results if result["metric_score"] is not None]
     front = [result for result in scored if result.get("pareto")]
-    paragraphs = [[_counts(results)]]
+    shown = front or scored[:_TRIALS_SHOWN]
+    sweep = SweepState()
+    if folder is not None and is_sweep(folder):
+        is_plain = all(each["status"] == "completed" and "recovered" not in each for each in shown)
+        lines = 1 if is_plain and not front else None  # a long journal takes seconds to read
+        sweep = SweepState.of(itertools.islice(read_events(folder), lines), keeps_metrics=False)
+    paragraphs = [[_counts(results)], _causes(results)]
     if front:
         paragraphs.append(["The Pareto front, where no trial beats another on every metric:"])
     if scored:
-        paragraphs += [_table(front or scored[:_TRIALS_SHOWN], metric), _gain(scored, metric)]
+        paragraphs += [_table(shown, metric), _notes(shown, sweep), _gain(scored, metric)]
     elif results:
-        paragraphs.append([_why_none_succeeded(results)])
+        paragraphs.append([_why_none_succeeded(results, metric)])
     if folder is not None:
-        paragraphs += [_weights(front, folder), _files(scored or results, folder)]
-        paragraphs += [_command(best, folder) for best in scored[:1] if "trial_id" in best]
+        paragraphs += [_weights(front, sweep, folder), _files(scored or results, folder)]
+    if folder is not None and scored and sweep.header is not None:
+        command = script_command(folder, scored[0]["trial_id"])
+        command = command or config_command(folder, sweep.header.config or {})
+        paragraphs.append(["To train the best again:", command] if command else [])
     return "\n" + "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
@@ -49,6 +73,36 @@ def _counts(results: list[Result]) -> str:
     states = Counter(result.get("status", "completed") for result in results)
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     return f"{counted(len(results), 'trial')}: {counts or 'none made a report'}."
+
+
+def _causes(results: list[Result]) -> list[str]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        if result.get("error"):
+            groups.setdefault(cause_key(result["error"]), []).append(result)
+    commonest = sorted(groups.values(), key=len, reverse=True)
+    lines = [
+        f"{len(group)} failed with {one_line(root_cause(group[0]['error']))}"
+        for group in commonest[:_CAUSES_SHOWN]
+    ]
+    if rest := sum(map(len, commonest[_CAUSES_SHOWN:])):
+        lines.append(f"{rest} failed in other ways.")
+    return lines
+
+
+def _notes(shown: list[Result], sweep: SweepState) -> list[str]:
+    """What must be known of these trials before their scores are compared."""
+    reasons, lines = Reasons(sweep.trials, sweep.details), []
+    for result in shown if sweep.trials else ():
+        trial = sweep.trials[result["trial_id"]]
+        if reason := reasons.of(trial, is_over=True):
+            lines.append(one_line(f"Trial {trial.id}: {reason}."))
+        if trial.recovered:
+            lines.append(
+                f"Trial {trial.id} was recovered after a crash, from a checkpoint that could not "
+                "be checked in full. Trained alone, it may score otherwise."
+            )
+    return lines
 
 
 def _table(results: list[Result], metric: str) -> list[str]:
@@ -89,37 +143,42 @@ def _gain(scored: list[Result], metric: str) -> list[str]:
     return [f"{metric} went from {before} with your own configuration to {after}.{note}"]
 
 
-def _why_none_succeeded(results: list[Result]) -> str:
+def _why_none_succeeded(results: list[Result], metric: str) -> str:
+    verdict = "There is no best trial"
+    survivors = [result for result in results if not result.get("error")]
+    values = [value for result in survivors for value in result.get("curve", ())]
+    if values and not any(value is not None and math.isfinite(value) for value in values):
+        return f"{verdict}: every value of {one_line(metric)} was NaN or infinite."
     with_cause = [result for result in results if result.get("error") or result.get("reason")]
     if not with_cause:
-        return "No trial has a score."
+        return f"{verdict}: none has a score."
     first = min(with_cause, key=lambda result: ("error" not in result, result.get("trial_id", 0)))
-    cause = (first.get("error") or first["reason"]).rstrip()
-    return f"No trial succeeded. Trial {first.get('trial_id', results.index(first))}:\n\n{cause}"
+    cause = without_escape_codes(first.get("error") or first["reason"]).rstrip()
+    trial_id = first.get("trial_id", results.index(first))
+    return f"No trial succeeded. Trial {trial_id}:\n\n{cause[-_LONGEST_TRACEBACK:]}"
 
 
-def _weights(front: list[Result], folder: Path) -> list[str]:
-    return _listed(
-        {
-            f"Trial {result['trial_id']}": trial_files(folder, result["trial_id"]).checkpoint(
-                "best", result["curve"].index(result["metric_score"]) + 1
-            )
-            for result in front
-        }
-    )
-
-
-def _files(results: list[Result], folder: Path) -> list[str]:
-    paths = {label: folder / name for label, name in _FILES.items()}
-    if results and (trial_id := results[0].get("trial_id")) is not None:
-        paths[f"Trial {trial_id}'s logs"] = trial_files(folder, trial_id).directory
+def _weights(front: list[Result], sweep: SweepState, folder: Path) -> list[str]:
+    paths = {}
+    for result in front:
+        trial_id = result["trial_id"]
+        step = sweep.trials[trial_id].scored_step if sweep.trials else 0
+        paths[f"Trial {trial_id}"] = trial_files(folder, trial_id).checkpoint("best", step)
     return _listed(paths)
 
 
+def _files(results: list[Result], folder: Path) -> list[str]:
+    lines = _listed({label: folder / name for label, name in _FILES.items()})
+    if not results or (trial_id := results[0].get("trial_id")) is None:
+        return lines
+    files = trial_files(folder, trial_id)
+    names = [one_line(path.name) + "/" * path.is_dir() for path in files.own_files()]
+    if len(names) > _OWN_FILES_SHOWN:
+        names[_OWN_FILES_SHOWN:] = [f"and {len(names) - _OWN_FILES_SHOWN} more"]
+    own = _listed({f"Trial {trial_id}'s files": files.directory}) if names else []
+    lines += [f"{line} ({', '.join(names)})" for line in own]
+    return lines + _listed({f"Trial {trial_id}'s output": files.output})
+
+
 def _listed(paths: dict[str, Path]) -> list[str]:
-    return [f"{label + ':':17} {path}" for label, path in paths.items() if path.exists()]
-
-
-def _command(best: Result, folder: Path) -> list[str]:
-    path = trial_files(folder, best["trial_id"]).command
-    return ["To train the best again:", path.read_text("utf-8").strip()] if path.exists() else []
+    return [f"{label + ':':19} {path}" for label, path in paths.items() if path.exists()]

@@ -5,24 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from lightning_hpo.core.metrics import split_and_rest
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.reporting.html.axes import Axis, parameter_axis
+from lightning_hpo.reporting.reasons import Reasons
 from lightning_hpo.space import space_or_empty
+from lightning_hpo.storage.events import SweepSettings, Unit
 from lightning_hpo.storage.results import ranked
+from lightning_hpo.storage.state import Attempt, TrialDetails
 
 T = TypeVar("T")
-
-
-class Stay(NamedTuple):
-    """A trial's time in a worker, in seconds of the sweep's running."""
-
-    start: float
-    end: float
-    trial: int
-    gpus: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,39 +38,49 @@ class Parameter:
 
 
 @dataclass
-class Facts:
+class ReportData:
     name: str
-    settings: dict[str, Any]  # the `hyperopt` section; only `metric` and `goal` are always there
+    settings: SweepSettings
     trials: list[Trial]  # a trial's id is its index
+    details: list[TrialDetails]  # all in the same unit
     baseline: int | None = None
     is_history: bool = False  # of runs that were launched by hand
-    unit: str = "epoch"  # or "report", where the length of an epoch is not known
     spent: float | None = None  # in full trainings
     seconds: float = 0.0
     outcome: str | None = None  # None while the sweep runs, or if it died
-    stays: list[Stay] = field(default_factory=list)
-    # By trial: the time of each report, and then of its end.
-    times: dict[int, list[float]] = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
 
     @property
     def metric(self) -> str:
         """The name of the score."""
-        split, name = self.settings.get("split", "validation"), str(self.settings["metric"])
+        split, name = self.settings.split, self.settings.metric
         return name if split == "validation" else f"{split} {split_and_rest(name)[1]}"
 
     @property
     def curve_metric(self) -> str:
         """The name of the reported values, which are the validation split's."""
-        name = str(self.settings["metric"])
+        name = self.settings.metric
         return name if name == self.metric else f"validation {split_and_rest(name)[1]}"
 
     @property
     def metrics(self) -> list[str]:
-        return [self.metric, *map(str, self.settings.get("other_metrics", ()))]
+        return [self.metric, *self.settings.other_metrics]
 
     @property
     def goal(self) -> str:
-        return str(self.settings["goal"])
+        return self.settings.goal
+
+    @cached_property
+    def unit(self) -> Unit:
+        return next((each.unit for each in self.details if each.positions), "epoch")
+
+    def position(self, trial: Trial, step: int) -> float:
+        """How far it had trained at this report, in the sweep's unit."""
+        return self.details[trial.id].position(step)
+
+    def describe(self, trial: Trial, step: int) -> str:
+        """Such as "epoch 3" or "step 500"."""
+        return self.details[trial.id].describe(step)
 
     @cached_property
     def ranking(self) -> list[Trial]:
@@ -94,7 +98,7 @@ class Facts:
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        space = space_or_empty(self.settings.get("parameters"))  # a history folder has none
+        space = space_or_empty(self.settings.parameters)  # a history folder has none
         columns: dict[str, dict[int, Any]] = {name: {} for name in space.dimensions}
         for trial in self.trials:
             unstated = {str(k): v for k, v in trial.parameters.items() if k not in space.shapes}
@@ -126,15 +130,11 @@ class Facts:
 
     def reason(self, trial: Trial) -> str | None:
         """Why it did not train to its end, unless it failed."""
-        if trial.state is State.PAUSED:
-            return "other trials were more promising"
-        if trial.state is State.QUEUED:
-            return "the sweep ended first" if self.outcome else "it is running, or was cut off"
-        return trial.reason
+        return self._reasons.of(trial, is_over=self.outcome is not None)
 
-
-def epoch_at(trial: Trial, step: int) -> float:
-    return round(step / (trial.reports_per_epoch or 1), 4)
+    @cached_property
+    def _reasons(self) -> Reasons:
+        return Reasons(self.trials, self.details)
 
 
 def spread_out(items: Sequence[T], most: int) -> list[T]:

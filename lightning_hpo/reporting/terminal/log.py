@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from lightning_hpo.core.text import counted, describe_parameters, last_line, without_numbers
+from lightning_hpo.core.text import cause_key, counted, describe_parameters, root_cause
 from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.reporting.reasons import Reasons
 from lightning_hpo.reporting.terminal.cells import clock, one_line, roughly, score_text
-from lightning_hpo.reporting.terminal.progress import RUNNING, Progress
+from lightning_hpo.reporting.terminal.progress import RUNNING, SweepProgress
 from lightning_hpo.storage.events import Event, Notice, TrialCut, TrialEnded, TrialPaused
 
 _CURVES_TO_COMPARE = 4
@@ -17,7 +18,7 @@ _BURST = 30
 _SECONDS_PER_LINE = 20.0
 
 
-class Item(NamedTuple):
+class LogLine(NamedTuple):
     seconds: float
     headline: str
     parameters: str = ""
@@ -33,10 +34,10 @@ class Item(NamedTuple):
         return f"{text}\n{' ' * len(self.stamp)}{self.why}" if self.why else text
 
 
-class News:
+class EventLog:
     """Call `about` with each event, after `progress` has had it."""
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: SweepProgress) -> None:
         self.left_out = 0  # lines, since the last overview
         self._progress = progress
         self._has_compared_curves = False
@@ -44,13 +45,13 @@ class News:
         self._causes: set[str] = set()
         self._allowances: dict[str, tuple[float, float]] = {}  # by kind: lines, and as of when
 
-    def about(self, event: Event) -> list[Item]:
+    def about(self, event: Event) -> list[LogLine]:
         items, lines = [], []
         match event:
             case Notice():
                 lines.append(event.text)
             case TrialCut(cause=str(cause)) if self._may_tell("retry"):
-                lines.append(f"trial {event.trial} will be tried again: {last_line(cause)}")
+                lines.append(f"trial {event.trial} will be tried again: {root_cause(cause)}")
             case TrialPaused():
                 lines += self._compare_first_curves()
             case TrialEnded():
@@ -58,9 +59,9 @@ class News:
                 if self._may_tell(self._kind_of_end(trial)):
                     items.append(self._describe_end(trial))
                 lines += self._compare_first_curves()
-        return items + [Item(event.time, one_line(line)) for line in lines]
+        return items + [LogLine(event.time, one_line(line)) for line in lines]
 
-    def overview(self) -> Item:
+    def overview(self) -> LogLine:
         progress = self._progress
         parts = [
             "" if progress.state == RUNNING else progress.state,
@@ -71,14 +72,14 @@ class News:
             f"{counted(self.left_out, 'line')} left out" if self.left_out else "",
         ]
         self.left_out = 0
-        return Item(progress.seconds, one_line("; ".join(filter(None, parts))))
+        return LogLine(progress.seconds, one_line("; ".join(filter(None, parts))))
 
     def _kind_of_end(self, trial: Trial) -> str:
         """A flood of ordinary endings must not hide a new best, or a new cause of failure."""
         if trial.can_win and not trial.is_provisional and trial.loss < self._best_loss:
             self._best_loss = trial.loss
             return "best"
-        if trial.error and (cause := without_numbers(last_line(trial.error))) not in self._causes:
+        if trial.error and (cause := cause_key(trial.error)) not in self._causes:
             self._causes.add(cause)
             return "failure"
         return "end"
@@ -102,29 +103,33 @@ class News:
             return [f"{text} Do the parameters reach the model?"]
         return []
 
-    def _describe_end(self, trial: Trial) -> Item:
+    def _describe_end(self, trial: Trial) -> LogLine:
         text = f"trial {trial.id} {trial.state}"
-        details = self._progress.sweep.details[trial.id]
+        sweep = self._progress.sweep
         if trial.state is State.STOPPED and trial.values:
-            text += f" after {details.unit} {round(details.positions[-1], 2):.10g}"
+            text += f" after {sweep.details[trial.id].describe(trial.steps)}"
         if trial.fraction < 1:
             text += f" on {trial.fraction:.0%} of the data"
         if trial.state is not State.FAILED and trial.score is not None:
             text += f" with {self._progress.metric} {score_text(trial.score)}"
-        why = last_line(trial.error) if trial.error else trial.reason
+        if trial.recovered:
+            text += " (recovered)"
+        why = Reasons(sweep.trials, sweep.details).of(trial, is_over=False)
+        if trial.error:
+            why = root_cause(trial.error)
         text, parameters, why = map(
             one_line, (text, describe_parameters(trial.parameters), why or "")
         )
-        return Item(self._progress.seconds, text, parameters, why, trial.state)
+        return LogLine(self._progress.seconds, text, parameters, why, trial.state)
 
 
-def describe_best(progress: Progress, best: Trial) -> str:
+def describe_best(progress: SweepProgress, best: Trial) -> str:
     split = progress.settings.split
     where = "" if split == "validation" else f" on the {split} split"
     return f"best {progress.metric} {score_text(best.score)}{where} (trial {best.id})"
 
 
-def describe_limit(progress: Progress) -> str:
+def describe_limit(progress: SweepProgress) -> str:
     limit, spent = progress.nearest_limit(), progress.sweep.spent
     if limit is not None and limit.name == "budget":
         return f"{limit.used:.1f} of {limit.total:g} full trainings spent"
@@ -136,6 +141,6 @@ def describe_limit(progress: Progress) -> str:
     return ", ".join(parts)
 
 
-def describe_time_left(progress: Progress) -> str:
+def describe_time_left(progress: SweepProgress) -> str:
     seconds = progress.seconds_left()
     return "" if seconds is None else f"about {roughly(seconds)} left"

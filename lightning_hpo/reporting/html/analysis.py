@@ -1,19 +1,19 @@
-"""The facts, with what is worked out from them once for the charts and the advice."""
+"""A report's data, with what is worked out from it once for the charts and the advice."""
 
 from __future__ import annotations
 
 from lightning_hpo.reporting.html.comparisons import Comparison, comparisons
-from lightning_hpo.reporting.html.facts import Facts, Parameter
+from lightning_hpo.reporting.html.data import Parameter, ReportData
 from lightning_hpo.reporting.html.importance import importance
 
 _MOST_OF_THEM = 0.75  # of the trials; fewer are a chosen few, which hide the bad values
 
 
-class Findings:
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
-        self.comparisons = comparisons(facts)
-        fits = ((each, importance(each, facts.varied)) for each in self.comparisons)
+class Analysis:
+    def __init__(self, report: ReportData) -> None:
+        self.report = report
+        self.comparisons = comparisons(report)
+        fits = ((each, importance(each, report.varied)) for each in self.comparisons)
         self.importance = {comparison: fit for comparison, fit in fits if fit}
 
     @property
@@ -27,5 +27,5 @@ class Findings:
         """The parameters that vary, by the largest share that each has in any comparison."""
         fits = self.importance.values()
         return sorted(
-            self.facts.varied, key=lambda p: -max((f.shares.get(p, 0) for f in fits), default=0)
+            self.report.varied, key=lambda p: -max((f.shares.get(p, 0) for f in fits), default=0)
         )
