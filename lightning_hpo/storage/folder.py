@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from lightning_hpo.core.errors import ConfigError, SweepError
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.journal import JOURNAL, read_events
+from lightning_hpo.storage.locks import is_locked, locked
 from lightning_hpo.storage.state import SweepState
 
 _LOCK = "lock"
@@ -82,28 +82,13 @@ def _name_of(folder: Path) -> str | None:
 @contextmanager
 def held(folder: Path) -> Iterator[None]:
     """Keep other coordinators out. The lock dies with this process."""
-    from filelock import FileLock, Timeout  # slow to import, and `status` does without
-
-    try:
-        lock = FileLock(folder / JOURNAL / _LOCK).acquire(timeout=1)
-    except Timeout:
-        raise SweepError(f"Another sweep is running in {folder}.") from None
-    with lock:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(folder / JOURNAL / _LOCK, timeout=1))
+        except TimeoutError:
+            raise SweepError(f"Another sweep is running in {folder}.") from None
         yield
 
 
 def is_held(folder: Path) -> bool:
-    """Only reads. It shares the lock for an instant, which `held` waits out."""
-    try:
-        with (folder / JOURNAL / _LOCK).open("rb") as file:
-            if sys.platform == "win32":
-                file.read(1)
-            else:
-                import fcntl
-
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except OSError as error:
-        return sys.platform == "win32" and isinstance(error, PermissionError)
-    return False
+    return is_locked(folder / JOURNAL / _LOCK)
