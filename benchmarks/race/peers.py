@@ -9,7 +9,7 @@ from pathlib import Path
 import lightning.pytorch as pl
 import optuna
 
-from benchmarks.race.tasks import EPOCHS, TASKS, TRAINER
+from benchmarks.race.tasks import ALL_TASKS, EPOCHS, TRAINER
 
 
 class Best(pl.Callback):
@@ -98,4 +98,4 @@ PEERS = {
 
 if __name__ == "__main__":
     peer, task, seed, workers = sys.argv[1:]
-    PEERS[peer](TASKS[task], int(seed), int(workers))
+    PEERS[peer](ALL_TASKS[task], int(seed), int(workers))

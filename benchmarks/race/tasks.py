@@ -1,5 +1,6 @@
 """The models. Each writes down its own scores, so all contestants are measured alike."""
 
+import functools
 import os
 import time
 from pathlib import Path
@@ -201,4 +202,11 @@ class Transformer(Task):
         return [adam], [{"scheduler": cycle, "interval": "step"}]
 
 
+class SlowCnn(Cnn):
+    """With a default learning rate that is 100 times too low."""
+
+    __init__ = functools.partialmethod(Cnn.__init__, lr=1e-4)
+
+
 TASKS = {task.__name__: task for task in (Mlp, Cnn, Transformer)}
+ALL_TASKS = {**TASKS, "SlowCnn": SlowCnn}

@@ -1,0 +1,92 @@
+"""`lightning-hpo tune` with no file, against Optuna's default with the race's hand-written spaces.
+
+    python -m benchmarks.tune_command results/tune --seeds 3 --seconds 60
+
+Each search has one worker, and ends when its processes have used that many CPU seconds, start-up
+included. So the result holds on a busy machine. Runs that the folder already holds are kept.
+"""
+
+import argparse
+import itertools
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from benchmarks.processes import environment, kill_family
+from benchmarks.race import scoring
+from benchmarks.race.tasks import ALL_TASKS
+
+PEER = "optuna-default"
+
+
+def command_for(contestant, task, seed):
+    if contestant == PEER:
+        return [sys.executable, "-m", "benchmarks.race.peers", PEER, task, str(seed), "1"]
+    script = ["python", "-m", "benchmarks.race.script", "--seed", str(seed), task]
+    options = ["--workers=1", "--gpus=-1", "--budget=1000", f"--random-seed={seed}"]
+    return [sys.executable, "-m", "lightning_hpo", "tune", *options, "--", *script]
+
+
+def cpu_seconds(process, seconds_by_pid):
+    """Of all its descendants, including those that have ended."""
+    for each in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            seconds_by_pid[each.pid] = sum(each.cpu_times()[:2])
+    return sum(seconds_by_pid.values())
+
+
+def run(contestant, task, seed, seconds, data, log):
+    """A row for each validation: CPU seconds since the launch, epoch, validation and test loss."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        project, record = Path(name, "project"), Path(name, "record.csv")
+        project.mkdir()
+        command = command_for(contestant, task, seed)
+        variables = environment(RACE_DATA=data, RACE_RECORD=record)
+        clock, seconds_by_pid = [(time.time(), 0.0)], {}
+        process = psutil.Popen(command, cwd=project, env=variables, stdout=log, stderr=log)
+        try:
+            while clock[-1][1] < seconds:
+                time.sleep(0.1)
+                if process.poll() is not None:
+                    raise subprocess.CalledProcessError(process.returncode, command)
+                clock.append((time.time(), cpu_seconds(process, seconds_by_pid)))
+        finally:
+            kill_family(process)
+        rows = np.loadtxt(record, delimiter=",", ndmin=2)
+    rows[:, scoring.TIME] = np.interp(rows[:, scoring.TIME], *zip(*clock, strict=True))
+    return rows[rows[:, scoring.TIME] < seconds]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--tasks", nargs="+", default=list(ALL_TASKS), choices=list(ALL_TASKS))
+    parser.add_argument("--only", choices=[scoring.OURS, PEER], help="run one side, with no table")
+    arguments = parser.parse_args()
+    folder, seconds = arguments.folder.absolute(), arguments.seconds
+    folder.mkdir(parents=True, exist_ok=True)
+    for task in arguments.tasks:
+        if not (folder / f"{task}.pt").exists():
+            torch.save(ALL_TASKS[task].load_data(), folder / f"{task}.pt")
+    contestants = [arguments.only] if arguments.only else [scoring.OURS, PEER]
+    runs = {task: {contestant: [] for contestant in contestants} for task in arguments.tasks}
+    for seed, task, contestant in itertools.product(range(arguments.seeds), runs, contestants):
+        path = folder / f"{task}.{contestant}.{seconds}s.{seed}.npy"
+        if not path.exists():
+            with path.with_suffix(".log").open("w") as log:
+                np.save(path, run(contestant, task, seed, seconds, folder, log))
+        runs[task][contestant].append(np.load(path))
+    if not arguments.only:
+        print(scoring.table(runs, seconds))
+
+
+main()

@@ -1,0 +1,123 @@
+"""Fills in `auto`, for the whole space or for one parameter's range."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeGuard
+
+from lightning_hpo.config.auto.well_known import BATCH_SIZE, TABLE, Kind, Range, kind_of, last_part
+from lightning_hpo.core.checks import suggest
+from lightning_hpo.core.errors import ConfigError, under
+from lightning_hpo.core.findings import Findings
+from lightning_hpo.core.goal import implied_goal
+
+AUTO = "auto"
+MOST_PARAMETERS = 6
+_PLAIN_MEASURES = re.compile(r"err|mae|mse|mape|wer|cer|fid", re.IGNORECASE)
+_NOT_TRAINING = re.compile(r"(^|[._])(val|valid|validation|eval|test|predict|split|logger)[._]")
+
+
+def has_auto(parameters: Any) -> bool:
+    specs = parameters.values() if isinstance(parameters, Mapping) else [parameters]
+    return any(map(_is_auto, specs))
+
+
+def filled(parameters: Any, findings: Findings, metrics: Sequence[str]) -> dict[str, Any]:
+    """The `parameters` of a sweep, with a range wherever they say `auto`."""
+    if _is_auto(parameters):
+        return choose_space(findings, metrics)
+    ranges = {}
+    for name, spec in parameters.items():
+        with under(name):
+            ranges[name] = _range_of(name, findings) if _is_auto(spec) else spec
+    return ranges
+
+
+def choose_space(findings: Findings, metrics: Sequence[str]) -> dict[str, Range]:
+    """The well-known options that can be tuned without changing what these metrics mean."""
+    compares_losses = any(map(_may_be_the_loss, metrics))
+    numbers = {name: value for name, value in findings.options.items() if _is_number(value)}
+    space = {}
+    for kind in TABLE:
+        named = {
+            name: value
+            for name, value in numbers.items()
+            if kind_of(name) is kind and not _NOT_TRAINING.search(name)
+        }
+        for name, value in _in_use(kind, named, findings).items():
+            spec = kind.around(value, findings)
+            if spec and not (compares_losses and _changes_loss(kind, name, value, findings)):
+                space[name] = spec
+    if not space:
+        known = ", ".join(numbers) or "none"
+        raise ConfigError(
+            "no option is a well-known hyper-parameter, such as `lr`, so name what to tune. "
+            f"Its numeric options are {known}."
+        )
+    return dict(list(space.items())[:MOST_PARAMETERS])
+
+
+def _in_use(kind: Kind, named: dict[str, float], findings: Findings) -> dict[str, float]:
+    """A script may have a `momentum` that its Adam ignores, or one that is BatchNorm's."""
+    if kind.setting is None or not findings.optimizer:
+        return named
+    seen = {name: value for name, value in named.items() if _is_held(kind, value, findings)}
+    if kind.setting == "momentum":
+        return seen
+    # Scripts scale their learning rates, and give a backbone a rate of its own.
+    parts = {last_part(name) for name in seen}
+    return {n: value for n, value in named.items() if n in seen or last_part(n) not in parts}
+
+
+def _is_held(kind: Kind, value: float, findings: Findings) -> bool:
+    held = findings.optimizer.get(kind.setting or "", [])
+    return any(math.isclose(value, each, rel_tol=1e-6) for each in held)
+
+
+def _changes_loss(kind: Kind, name: str, value: float, findings: Findings) -> bool:
+    if kind is BATCH_SIZE:  # a summed or a contrastive loss depends on the size of its batches
+        sizes = findings.validation_batch_sizes
+        is_apart = sizes is not None and all(size % value for size in sizes)
+        return not (is_apart or "train" in last_part(name))
+    is_the_optimisers = kind.setting and (not findings.optimizer or _is_held(kind, value, findings))
+    return kind.changes_loss and not is_the_optimisers
+
+
+def _may_be_the_loss(metric: str) -> bool:
+    is_plain = _PLAIN_MEASURES.search(metric) and "loss" not in metric.lower()
+    return implied_goal(metric) != "maximize" and not is_plain
+
+
+def _range_of(name: str, findings: Findings) -> Range:
+    present = {_plain_name(key): value for key, value in findings.options.items()}
+    value = present.get(_plain_name(name))
+    if present and _plain_name(name) not in present:
+        raise ConfigError(f"there is no such option. {suggest(name, findings.options)}")
+    kind = kind_of(name)
+    if isinstance(value, bool):
+        return {"type": "category", "values": [value, not value]}
+    if kind is not None:
+        spec = kind.around(value, findings) if _is_number(value) else None
+        return spec or kind.around(kind.usual, findings) or {}
+    if not _is_number(value) or value <= 0:
+        shown = "is not known" if value is None else f"is {value!r}"
+        problem = f"this is no well-known name, and its present value {shown}. Give it a range."
+        raise ConfigError(problem)
+    if isinstance(value, int):
+        return {"type": "int", "low": max(1, value // 2), "high": 2 * value, "scale": "log"}
+    high = min(value * 4, 1.0) if value < 1 else value * 4  # it may be a probability
+    return {"type": "float", "low": value / 4, "high": high, "scale": "log"}
+
+
+def _plain_name(name: str) -> str:
+    return name.lstrip("+").replace(".init_args.", ".").replace("-", "_")
+
+
+def _is_auto(spec: Any) -> bool:
+    return isinstance(spec, str) and spec.strip().lower() == AUTO
+
+
+def _is_number(value: Any) -> TypeGuard[float]:
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and math.isfinite(value)
