@@ -315,7 +315,7 @@ def test_the_users_configuration_runs_first_and_to_its_end(assessor):
     study = Study(PLANE, assessor=assessor, budget=5, first=poor)
     Sweep(study, workers=3).run()
     assert study.baseline is study.trials[0]
-    assert (study.baseline.parameters, study.baseline.steps, study.baseline.starts) == (poor, 27, 1)
+    assert (study.baseline.parameters, study.baseline.steps) == (poor, 27)
 
 
 @pytest.mark.parametrize("sampler", ["random", "grid", "bayes"])
@@ -368,3 +368,21 @@ def test_with_the_last_value_a_lucky_start_does_not_win(workers):
     assert all((t.score, t.scored_step) == (t.values[-1], t.steps) for t in study.trials)
     assert study.leader.state is State.COMPLETED
     assert study.spent <= 10 + 1e-6
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+@pytest.mark.parametrize("limit", [{"budget": 1}, {"budget": 4}, {"num_samples": 9}, {}])
+def test_a_poor_baseline_waits_but_ends_within_any_limit(workers, limit):
+    study = Study(PLANE, first={"x": 0.0, "y": 1.0}, **limit)
+    sweep = Sweep(study, workers=workers, time_limit=None if limit else 90).run()
+    assert study.baseline.state is study.leader.state is State.COMPLETED
+    assert study.spent <= limit.get("budget", math.inf) + 1e-6
+    assert limit or sweep.now <= 90
+
+
+def test_the_model_learns_from_another_sweeps_trials():
+    earlier = Sweep(Study(PLANE, budget=6), lambda p, t: 100 * learning(p, t)).run().study.trials
+    warm, cold = (Study(PLANE, seed=1, num_samples=6) for _ in range(2))
+    warm._search.learn_from(earlier)
+    warm, cold = ([bowl(t.parameters) for t in Sweep(s).run().study.trials] for s in (warm, cold))
+    assert statistics.median(warm) < statistics.median(cold) / 2

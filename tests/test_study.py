@@ -21,8 +21,9 @@ from lightning_hpo import (
     RandomSampler,
     Study,
 )
-from lightning_hpo.assessors.rungs import Plan, place_rungs
-from lightning_hpo.core.trial import Decision, State
+from lightning_hpo.core.trial import Decision, Plan, State
+from lightning_hpo.search.rungs import place_rungs
+from lightning_hpo.search.settings import SearchSettings
 from lightning_hpo.study.parts import never_finishes
 
 LINE = {"x": {"type": "float", "low": 0, "high": 1}}
@@ -228,7 +229,9 @@ def test_bad_calls_are_refused():
     ],
 )
 def test_rungs(plan, start_cost, steps):
-    assert [plan.step_at(fraction) for fraction in place_rungs(plan, start_cost)] == steps
+    assert [
+        plan.step_at(fraction) for fraction in place_rungs(plan, start_cost, SearchSettings())
+    ] == steps
 
 
 def test_halving_without_a_study_stops_the_runs_that_trail():
@@ -236,8 +239,10 @@ def test_halving_without_a_study_stops_the_runs_that_trail():
     for index, value in enumerate([0.5, 0.6, 0.4, 0.7, 0.3]):
         assessor.trial_plan(index, HORIZON)
         verdicts.append(bool(assessor.assess_trial(index, [value])))
+        explanation = assessor.explain(index)
+        assessor.trial_end(index, verdicts[-1])
     assert verdicts == [True, True, False, True, False]
-    assert "ranks 5 of 5" in assessor.explain(4)
+    assert "ranks 5 of 5" in explanation
 
 
 def test_a_lone_run_on_the_upper_rungs_does_not_get_the_worst_trial_promoted():

@@ -25,6 +25,8 @@ class Assessor(ABC):
     optimize_mode: str = "maximize"
     # Whether it cannot work without knowing how long a run will be.
     needs_horizon: bool = False
+    # Whether a study pauses trials by its own policy, in place of asking this assessor.
+    pauses_in_a_study: bool = False
 
     @abstractmethod
     def assess_trial(

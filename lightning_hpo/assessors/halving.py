@@ -2,59 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+import math
 
-from lightning_hpo.assessors.base import Assessor, AssessResult
-from lightning_hpo.assessors.ladder import Ladder, Run
-from lightning_hpo.assessors.rungs import Plan
-from lightning_hpo.core.goal import loss_sign, parse_goal
-from lightning_hpo.core.trial import State
+import numpy as np
+
+from lightning_hpo.assessors.records import CurveStore, RecordingAssessor, Run
+
+_MOST_RATIO = 4  # from one rung to the next
+_SHORTEST_LOOK = 1 / 64  # of a run
 
 
-class HalvingAssessor(Assessor):
+class HalvingAssessor(RecordingAssessor):
     """Compares runs at rungs. If the next is three times as late, the best third go on.
 
-    That is its rule in a callback, which can only stop a run. A study that is given one pauses
-    runs at the same rungs instead, and chooses which to resume.
+    That is its rule in a callback, which can only stop a run. In a study it stands for the
+    default search's policy, which pauses runs instead and chooses which to resume.
     """
 
     needs_horizon = True
+    pauses_in_a_study = True
 
     def __init__(self, optimize_mode: str | None = None) -> None:
-        if optimize_mode is not None:
-            self.optimize_mode = parse_goal(optimize_mode, "optimize_mode")
-        self._ladder = Ladder()
-        self._runs: dict[Hashable, Run] = {}
+        super().__init__(optimize_mode)
+        # One for each sign, since the direction may be given after runs are recalled.
+        self._bests = {1: CurveStore(), -1: CurveStore()}
 
-    def trial_plan(
-        self, trial_job_id: Hashable, horizon: int | None, reports_per_epoch: float = 1.0
-    ) -> None:
-        self._run(trial_job_id).plan = Plan(horizon, 1, reports_per_epoch)
-        self._ladder.review()
+    def _learn(self, run: Run, success: bool) -> None:
+        for sign, store in self._bests.items():
+            store.add(_bests(sign * run.values), run.horizon)
 
-    def assess_trial(self, trial_job_id: Hashable, trial_history: Sequence[Any]) -> AssessResult:
-        run, sign = self._run(trial_job_id), loss_sign(self.optimize_mode)
-        at_rung = self._ladder.extend(run, [sign * value for value in trial_history[run.steps :]])
-        if not at_rung or len(run.marks) == len(self._ladder.rungs):
-            return AssessResult.Good
-        rung, following = self._ladder.rungs[len(run.marks) - 1 : len(run.marks) + 1]
-        return AssessResult(rung.rank(run.marks[-1]) < rung.fraction / following.fraction)
-
-    def trial_end(self, trial_job_id: Hashable, success: bool) -> None:
-        self._ladder.move(self._run(trial_job_id), State.COMPLETED if success else State.STOPPED)
-        del self._runs[trial_job_id]
-
-    def explain(self, trial_job_id: Hashable) -> str | None:
-        run = self._runs.get(trial_job_id)
-        if not (run and run.marks):
+    def _object(self, run: Run) -> str | None:
+        step, rungs = len(run.values), _rungs(run.horizon or 1)
+        if step not in rungs[:-1]:
             return None
-        rung = self._ladder.rungs[len(run.marks) - 1]
-        place = round(rung.rank(run.marks[-1]) * len(rung.passed)) + 1
-        best = loss_sign(self.optimize_mode) * run.loss
-        return f"its best value, {best:.4g}, ranks {place} of {len(rung.passed)} at this point"
+        best, others = _bests(self._sign * run.values)[-1], self._bests[self._sign]
+        rivals = others.at(step, run.horizon)
+        ahead = np.count_nonzero(rivals > best) + np.count_nonzero(rivals == best) / 2
+        if ahead / (len(rivals) + 1) < step / rungs[rungs.index(step) + 1]:
+            return None
+        place = f"{round(ahead) + 1} of {len(rivals) + 1}"
+        return f"is at best {self._sign * best:.4g}, which ranks {place} at this point"
 
-    def _run(self, trial_job_id: Hashable) -> Run:
-        if trial_job_id not in self._runs:
-            self._runs[trial_job_id] = self._ladder.add()
-        return self._runs[trial_job_id]
+
+def _bests(scores: np.ndarray) -> np.ndarray:
+    return np.maximum.accumulate(np.where(np.isfinite(scores), scores, -np.inf))
+
+
+def _rungs(horizon: int) -> list[int]:
+    first = max(_SHORTEST_LOOK * horizon, 1)
+    count = math.ceil(math.log(horizon / first, _MOST_RATIO) - 1e-9)
+    return sorted({round(step) for step in np.geomspace(first, horizon, count + 1).tolist()})

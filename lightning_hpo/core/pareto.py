@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 
 from lightning_hpo.core.trial import Trial
@@ -23,3 +24,14 @@ def pareto_front(trials: Iterable[Trial]) -> list[Trial]:
         if math.inf not in losses and not any(dominates(each, losses) for each, _ in front[::-1]):
             front.append((losses, trial))
     return [trial for _, trial in front]
+
+
+def holds_its_own(trial: Trial, rivals: Iterable[Trial]) -> bool:
+    """Whether no rival was ahead on every metric after as much training."""
+    own = (trial.curve_loss, *trial.losses[1:])
+    for rival in rivals:
+        others = rival.losses[1:]
+        may_be_ahead = rival.can_lead and all(map(operator.le, others, own[1:]))
+        if may_be_ahead and dominates((rival.curve_loss_at(trial.steps), *others), own):
+            return False
+    return True

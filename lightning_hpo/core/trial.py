@@ -38,6 +38,32 @@ class State(_TextEnum):
         return self in (State.COMPLETED, State.STOPPED, State.FAILED)
 
 
+@dataclass(frozen=True)
+class Schedule:
+    """What a run's learning rate will do, in fractions of the run."""
+
+    warm_up: float = 0.0  # it rises until then
+    drop: float | None = None  # by then it has fallen to a third of its peak, if it ever does
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the Trainer's limits say about one run, in reports."""
+
+    horizon: int | None = None
+    earliest: int = 1
+    reports_per_epoch: float = 1.0
+    schedule: Schedule | None = None
+
+    def step_at(self, fraction: float) -> int:
+        """The report at about this part of the run: an epoch's last, once an epoch has passed."""
+        horizon = self.horizon or 1
+        step, epoch = fraction * horizon, max(self.reports_per_epoch, 1)
+        if step > 0.75 * epoch:
+            step = round(step / epoch) * epoch
+        return horizon if fraction == 1 else min(max(round(step), self.earliest, 1), horizon)
+
+
 @dataclass
 class Trial:
     """A step is one report of the metric, and steps count from 1."""
@@ -65,6 +91,8 @@ class Trial:
     final_score: float | None = None
     score_rule: ScoreRule = "best"  # which of its values counts
     recovered: bool = False  # it went on from a checkpoint that could not be checked whole
+    schedule: Schedule | None = None
+    is_excluded: bool = False  # it informs the search, but is never resumed and cannot win
 
     @property
     def steps(self) -> int:
@@ -127,7 +155,22 @@ class Trial:
 
     @property
     def can_win(self) -> bool:
-        return self.state is not State.FAILED and self.fraction == 1 and self.score is not None
+        return self._competes and self.score is not None
+
+    @property
+    def can_lead(self) -> bool:
+        """Whether its curve competes with the others', whether or not it has a score yet."""
+        return self._competes and self.scored_step > 0
+
+    @property
+    def _competes(self) -> bool:
+        return self.state is not State.FAILED and self.fraction == 1 and not self.is_excluded
+
+    def curve_loss_at(self, step: int) -> float:
+        """`curve_loss` as it was at an earlier step."""
+        values = self.values[:step]
+        counted = values if self.score_rule == "best" else values[-1:]
+        return min((_as_loss(value, self.goal) for value in counted), default=math.inf)
 
     def record(self, value: float, others: Sequence[float] = ()) -> None:
         is_best = _as_loss(value, self.goal) < _as_loss(self.best_value, self.goal)

@@ -20,8 +20,8 @@ from lightning_hpo.samplers.history import History
 from lightning_hpo.samplers.hypervolume import best_rows
 from lightning_hpo.samplers.learning import LearningSampler
 from lightning_hpo.samplers.points import edge_penalty, near_and_far, spread
+from lightning_hpo.samplers.ranks import normal_scores, representative
 from lightning_hpo.samplers.regression import predict
-from lightning_hpo.samplers.surrogate import Results, Stage
 from lightning_hpo.space import Parameters, Space
 
 _MOST_OF_BUDGET = 1 / 3  # for the trials on fractions
@@ -182,9 +182,10 @@ class AutoneSampler(LearningSampler, SubsamplingSampler):
 def _ranked(histories: Sequence[History]) -> tuple[Array, Array]:
     """The points to model, tagged with their data set, and the normal scores of their ranks."""
     points = np.vstack([_tagged(each.points, place) for place, each in enumerate(histories)])
-    losses = [loss for each in histories for loss in each.losses[:, 0].tolist()]
-    stage = Stage(Results(sorted((loss, row) for row, loss in enumerate(losses)), []))
-    return points[rows := stage.modelled()], stage.scores(rows)
+    losses = np.concatenate([each.losses[:, 0] for each in histories])
+    order = losses.argsort(kind="stable")
+    rows = order[representative(len(order))]
+    return points[rows], normal_scores(losses[order], losses[rows])
 
 
 def _tagged(points: Array, data_set: int) -> Array:

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from lightning_hpo.core.checks import integer
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.goal import parse_goals
+from lightning_hpo.core.trial import Trial
 from lightning_hpo.space import Parameters
 
 Goal = str | Sequence[str]  # a list has one for each of several metrics
+# From a seed and a generator, points of the unit cube, the most wanted first.
+Guide = Callable[[int, np.random.Generator], NDArray[np.float64]]
 
 
 class HyperoptSampler(ABC):
@@ -28,6 +34,8 @@ class HyperoptSampler(ABC):
     # With several goals, `update` gets a tuple of scores.
     takes_several_metrics = False
     other_goals: tuple[str, ...] = ()
+    takes_fractions = False  # see SubsamplingSampler
+    takes_a_guide = False  # see `accept_guide`
 
     def __init__(self, goal: Goal, parameters: Parameters, batch_size: int = 1) -> None:
         goals = parse_goals(goal)
@@ -78,6 +86,32 @@ class HyperoptSampler(ABC):
                 self.sample()
                 self.trials_drawn += 1
 
+    # A study calls these on every sampler. Only some make use of them.
+
+    def trial_placed(self, trial: Trial, before: Mapping[str, Any] | None) -> None:  # noqa: B027
+        """A trial has its configuration, from here or elsewhere, in place of `before`."""
+
+    def trial_rescored(self, sampled_parameters: dict[str, Any], metric_score: Any) -> None:  # noqa: B027
+        """A paused trial has trained on, so the score of its `update` is outdated."""
+
+    def accept_guide(self, guide: Guide) -> None:  # noqa: B027
+        """The study offers its own order of candidates, from a model of the trials' curves."""
+
+    def plan_fractions(self, budget: float | None) -> None:  # noqa: B027
+        """Trials on fractions of the data must be planned within this many full trainings."""
+
+    def sample_with_fraction(self) -> tuple[dict[str, Any], float]:
+        return self.sample(), 1.0
+
+    def update_with_fraction(
+        self, sampled_parameters: dict[str, Any], metric_score: float, fraction: float
+    ) -> None:
+        self.update(sampled_parameters, metric_score)
+
+    def skip_with_fractions(self, fractions: Sequence[float]) -> None:
+        """`skip`, with the fraction of each of the samples."""
+        self.skip(len(fractions))
+
 
 class SubsamplingSampler(HyperoptSampler):
     """Tries some configurations on a fraction of the training data, when a study drives it.
@@ -86,6 +120,7 @@ class SubsamplingSampler(HyperoptSampler):
     through which the user's own code takes it.
     """
 
+    takes_fractions = True
     fraction_parameter: str | None = None
     budget: float | None = None  # in full trainings; a study fills in its own
 
@@ -98,6 +133,5 @@ class SubsamplingSampler(HyperoptSampler):
     ) -> None:
         """The score is NaN if there is none."""
 
-    def skip_with_fractions(self, fractions: Sequence[float]) -> None:
-        """`skip`, with the fraction of each of the samples."""
-        self.skip(len(fractions))
+    def plan_fractions(self, budget: float | None) -> None:
+        self.budget = budget

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from lightning_hpo.core.goal import loss_sign
+from lightning_hpo.core.trial import Trial
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.samplers.counting import SeededSampler
 from lightning_hpo.samplers.gaussian_process import Array, one_thread
@@ -52,8 +53,13 @@ class LearningSampler(SeededSampler):
     def update(self, sampled_parameters: dict[str, Any], metric_score: Any) -> None:
         self.history.record(sampled_parameters, self._as_losses(metric_score))
 
-    def revise(self, sampled_parameters: dict[str, Any], metric_score: Any) -> None:
-        """Replace the score of an earlier `update`."""
+    def trial_placed(self, trial: Trial, before: Mapping[str, Any] | None) -> None:
+        history = self.history_at(trial.fraction)
+        if before is not None and history.key(before) != history.key(trial.parameters):
+            history.give_up(before)
+        history.reserve(trial.parameters)
+
+    def trial_rescored(self, sampled_parameters: dict[str, Any], metric_score: Any) -> None:
         self.history.revise(sampled_parameters, self._as_losses(metric_score))
 
     def failed(self, sampled_parameters: dict[str, Any]) -> None:

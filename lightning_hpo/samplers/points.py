@@ -50,6 +50,12 @@ def edge_penalty(space: Space, points: Array) -> Array:
     return np.asarray(_EDGE_PENALTY * at_edge.sum(axis=1))
 
 
+def next_to_failure(candidates: Array, points: Array, losses: Array) -> Array:
+    """1 for each candidate whose nearest point has failed, and otherwise 0."""
+    distances = (points**2).sum(axis=1) - 2 * candidates @ points.T
+    return np.asarray(np.isinf(losses)[distances.argmin(axis=1)], float)
+
+
 @functools.lru_cache(4)
 def _latin_hypercube(size: int, dims: int, seed: int, serial: int) -> Array:
     """The strata of `size` points, in the design whose points keep furthest from each other."""

@@ -63,14 +63,14 @@ class Limits:
         needed = sum(map(self._share, stretches)) + max(reserves)
         return self.spent + needed <= self.budget + _ROUNDING
 
-    def fits_time(self, stretch: Stretch, leader: Trial | None, time_left: float | None) -> bool:
-        """`leader` is the leader if it is paused."""
+    def fits_time(self, stretch: Stretch, owed: Sequence[Trial], time_left: float | None) -> bool:
+        """`owed` are the paused trials that must reach their ends."""
         if time_left is None:
             return True
-        needed = self._seconds(stretch._replace(until=None))
-        if leader and leader is not stretch.trial:
-            finishing = self._seconds(Stretch(leader, None, self.has_restarts))
-            needed = max(needed, self._seconds(stretch) + finishing)
+        finishing = sum(self._seconds(Stretch(each, None, self.has_restarts)) for each in owed)
+        needed = max(
+            self._seconds(stretch._replace(until=None)), self._seconds(stretch) + finishing
+        )
         return _TIME_MARGIN * needed < time_left
 
     def _horizon(self, trial: Trial | None) -> int | None:

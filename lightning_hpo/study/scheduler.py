@@ -1,65 +1,141 @@
-"""Picks the most wanted training that the limits allow."""
+"""Grants the training that the policy wants most, as far as the limits allow."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.study.allocation import Allocation
+from lightning_hpo.search.search import Search
 from lightning_hpo.study.limits import Stretch
-from lightning_hpo.study.roster import Roster
+from lightning_hpo.study.state import StudyState
 
 
 class Scheduler:
-    """Without an `allocation` nothing is paused, so a trial starts only if it can also end."""
+    """Whatever the policy wants, the frontrunner and the baseline reach their ends.
 
-    def __init__(self, roster: Roster, allocation: Allocation | None, has_baseline: bool) -> None:
-        self._roster, self._allocation, self._has_baseline = roster, allocation, has_baseline
+    Where nothing can be paused, a trial starts only if it can also end.
+    """
+
+    def __init__(self, state: StudyState, search: Search, has_baseline: bool) -> None:
+        self._state, self._policy, self._has_baseline = state, search.policy, has_baseline
+        self._baseline_after = min(
+            search.settings.baseline_after, (state.limits.budget or math.inf) / 2
+        )
+        self._can_pause: set[bool] = set()  # what reports have said
+
+    @property
+    def baseline(self) -> Trial | None:
+        return self._state.trials[0] if self._has_baseline and self._state.trials else None
+
+    def note_pausing(self, can_pause: bool) -> None:
+        self._can_pause.add(can_pause)
 
     def choose(
         self, can_add: bool, time_left: float | None, awake: Trial | None = None
     ) -> Stretch | None:
         """`awake` counts as paused, but has not been told so yet."""
         for trial in self._wanted(can_add):
-            if self.fits(trial, time_left, is_awake=trial is awake):
+            if self._fits(trial, time_left, is_awake=trial is awake):
                 return self._stretch(trial)
-        roster = self._roster
-        if roster.has_completed or roster.ladder.running:
+        state = self._state
+        if state.in_state[State.COMPLETED] or state.active:
             return None
         # One whole run is worth more than the limits. The latest values may keep changing places.
-        last_hope = awake if awake and awake.is_provisional else roster.paused_leader
+        last_hope = awake if awake and awake.is_provisional else state.paused_frontrunner
         return self._stretch(last_hope) if last_hope else None
 
-    def fits(self, trial: Trial | None, time_left: float | None, is_awake: bool = True) -> bool:
-        """Whether there is room for the next stretch of this trial, or of a new one."""
-        roster, limits, stretch = self._roster, self._roster.limits, self._stretch(trial)
-        if trial and trial.state is State.PAUSED and not is_awake:
-            stretch = stretch._replace(from_start=limits.has_restarts)
-        running = (roster.trials[index] for index in roster.ladder.running)
-        others = [other for other in running if other is not trial]
-        is_leader = trial is not None and trial is roster.frontrunner and not trial.is_provisional
-        if not (is_leader or limits.fits_time(stretch, roster.paused_leader, time_left)):
+    def plan_review(self, trial: Trial) -> None:
+        """Fix where a running trial is next reviewed, so that moving rungs cannot lengthen it."""
+        state = self._state
+        step = self._policy.next_review(trial)
+        if step and state.plan(trial).horizon:
+            state.due.setdefault(trial.id, step)
+
+    def restart(self, trial: Trial, steps: int) -> None:
+        """The trial keeps its review, so gets further than before, if the budget allows."""
+        state = self._state
+        due = state.due.get(trial.id)
+        was_reserved = trial is state.frontrunner or state.limits.has_restarts
+        state.rewind(trial, steps, State.RUNNING)
+        if due is not None:
+            state.due[trial.id] = due
+            if not (was_reserved or self._fits(trial, None)):
+                state.due[trial.id] = steps + 1
+
+    def should_pause(self, trial: Trial, can_add: bool, time_left: float | None) -> bool:
+        """For a trial at its review. If so, it has been moved to the paused ones."""
+        if self._postpone(trial) and self._fits(trial, time_left):
             return False
-        return limits.fits_budget([stretch, *map(self._stretch, others)], roster.paused_leader)
+        self._state.move(trial, State.PAUSED)
+        choice = self.choose(can_add, time_left, awake=trial)
+        if choice is None or choice.trial is not trial:
+            return True
+        self._state.move(trial, State.RUNNING)
+        return False
+
+    def reason_to_stop(self, trial: Trial, time_left: float | None) -> str | None:
+        """For a trial at its review that cannot pause."""
+        del self._state.due[trial.id]
+        if trial is self._state.frontrunner or trial is self.baseline:
+            return None
+        if objection := self._policy.objection_at_review(trial):
+            return objection
+        if not self._fits(trial, time_left):
+            return "the sweep's limits leave no room to finish it"
+        return None
+
+    def resumable(self) -> list[Trial]:
+        owed = (self._state.paused_frontrunner, self._paused_baseline)
+        trials = (trial for trial in (*owed, *self._policy.prospects()) if trial)
+        return list({trial.id: trial for trial in trials}.values())
+
+    @property
+    def _paused_baseline(self) -> Trial | None:
+        trial = self.baseline
+        return trial if trial and trial.state is State.PAUSED and not trial.is_excluded else None
 
     def _wanted(self, can_add: bool) -> Iterator[Trial | None]:
-        if self._allocation:
-            favoured = (trial.id for trial in self._roster.front_waiting())
-            for index in self._allocation.choices(can_add, favoured):
-                yield None if index is None else self._roster.trials[index]
-        elif can_add:
-            yield None
-        if leader := self._roster.paused_leader:
-            yield leader
+        baseline = self._paused_baseline
+        if baseline and self._state.limits.spent >= self._baseline_after:
+            yield baseline
+        yield from self._policy.choices(can_add)
+        yield from filter(None, (baseline, self._state.paused_frontrunner))
+
+    def _postpone(self, trial: Trial) -> bool:
+        """Put off a review that has come too early, and say whether this one has."""
+        state = self._state
+        if not self._policy.is_ranked(trial):  # the first rung has moved
+            state.due[trial.id] = self._policy.next_review(trial) or 0
+        elif state.limits.costs.knows_only_cold_starts and state.in_state[State.PAUSED]:
+            # One new trial shows what a start costs. More before then could prove dear.
+            state.due[trial.id] = trial.steps + 1
+        return state.due[trial.id] > trial.steps
+
+    def _fits(self, trial: Trial | None, time_left: float | None, is_awake: bool = True) -> bool:
+        """Whether there is room for the next stretch of this trial, or of a new one."""
+        state, limits, stretch = self._state, self._state.limits, self._stretch(trial)
+        if trial is not None and trial is self.baseline:  # room has been kept for it throughout
+            return True
+        if trial and trial.state is State.PAUSED and not is_awake:
+            stretch = stretch._replace(from_start=limits.has_restarts)
+        others = [self._stretch(other) for other in state.active if other is not trial]
+        leader = state.paused_frontrunner
+        if baseline := self._paused_baseline:
+            others.append(Stretch(baseline, None, from_start=limits.has_restarts))
+        is_leader = trial is not None and trial is state.frontrunner and not trial.is_provisional
+        owed = {each.id: each for each in (leader, baseline) if each and each is not trial}
+        if not (is_leader or limits.fits_time(stretch, list(owed.values()), time_left)):
+            return False
+        return limits.fits_budget([stretch, *others], leader)
 
     def _stretch(self, trial: Trial | None) -> Stretch:
-        roster, ladder = self._roster, self._roster.ladder
-        is_baseline = self._has_baseline and trial is not None and trial.id == 0
-        if is_baseline or not (self._allocation and roster.pausable):
+        state = self._state
+        may_pause = True in self._can_pause or state.in_state[State.PAUSED]
+        if not may_pause or (trial is not None and trial is self.baseline):
             return Stretch(trial, None)
-        run = ladder.runs[trial.id] if trial else None
-        due = (trial and roster.due.get(trial.id)) or ladder.next_step(run)
-        if roster.always_pausable:
-            return Stretch(trial, due)
-        # A leader is never stopped, so it cannot be set aside before its first epoch ends.
-        return Stretch(trial, max(due, round(ladder.plan.reports_per_epoch)))
+        due = (trial and state.due.get(trial.id)) or self._policy.next_review(trial)
+        if due and False in self._can_pause:
+            # A leader is never stopped, so it cannot be set aside before its first epoch ends.
+            due = max(due, round(state.typical_plan.reports_per_epoch))
+        return Stretch(trial, due)

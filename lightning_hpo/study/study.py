@@ -7,25 +7,23 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
-from lightning_hpo.assessors import Assessor, HalvingAssessor
-from lightning_hpo.assessors.base import is_good
+from lightning_hpo.assessors import Assessor
 from lightning_hpo.core.checks import integer, keyword, number
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.pareto import pareto_front
-from lightning_hpo.core.trial import SCORE_RULES, Decision, ScoreRule, State, Trial
-from lightning_hpo.samplers import BayesSampler, HyperoptSampler
-from lightning_hpo.samplers.base import Goal, SubsamplingSampler
+from lightning_hpo.core.trial import SCORE_RULES, Decision, Schedule, ScoreRule, State, Trial
+from lightning_hpo.samplers import HyperoptSampler
+from lightning_hpo.samplers.base import Goal
+from lightning_hpo.search.proposals import best_few
+from lightning_hpo.search.search import Search
 from lightning_hpo.space import Parameters, space_or_empty
-from lightning_hpo.study.allocation import Allocation
+from lightning_hpo.study import inputs
 from lightning_hpo.study.limits import Limits
-from lightning_hpo.study.outlook import Outlook
 from lightning_hpo.study.parts import assemble
-from lightning_hpo.study.proposals import GuidedProposals, Proposals, best_few
-from lightning_hpo.study.roster import Roster
 from lightning_hpo.study.scheduler import Scheduler
+from lightning_hpo.study.state import StudyState
 
 _TIME_FOR_ALL_DATA = 2 / 3  # the share of a time limit that trials on fractions must leave
-_LONGEST_RUN = 2**53  # in reports; beyond it, a float cannot count them
 
 
 class Study:
@@ -33,7 +31,7 @@ class Study:
 
     `budget` counts full trainings and `num_samples` configurations; with neither, the study goes
     on for as long as it is asked. `first` is the configuration that the user already has. Unless
-    a sampler is named, it runs first, if it lies in the space, and trains to its end. `earlier`
+    a sampler is named, it starts first, if it lies in the space, and reaches its end. `earlier`
     holds the configurations of an earlier search, best first; the best few are tried next.
 
     With a list of goals, each report has a value for each. With `scored_at_end`, the reports only
@@ -62,43 +60,35 @@ class Study:
         self.goal, self.other_goals = goals[0], goals[1:]
         self._scored_at_end, self._adapt = scored_at_end, adapt
         self.budget = None if budget is None else number(budget, "budget", least=1)
-        if isinstance(self.sampler, SubsamplingSampler):
-            self.sampler.budget = self.budget
+        self.sampler.plan_fractions(self.budget)
         self._time_at_start: float | None = None
         self.num_samples = None if num_samples is None else integer(num_samples, "num_samples", 1)
         self._first, space = None, space_or_empty(parameters)
         if sampler is None and first is not None and first in space:
             self._first = copy.deepcopy(space.build(space.split(first)))
 
+        trials: list[Trial] = []
+        self._search = Search(space, self.sampler, self.assessor, trials, scored_at_end)
+        self._policy, self._proposals = self._search.policy, self._search.proposals
         # With nothing to cut trials short the budget is a count, which no crash can change.
-        self._roster = Roster(
-            Limits(None if self.assessor is None else self.budget), self.score_rule
-        )
-        self._outlook = Outlook(self._roster.ladder, space)
-        subsamples = isinstance(self.sampler, SubsamplingSampler)
-        halves = isinstance(self.assessor, HalvingAssessor) and not subsamples
-        has_one_ranking = not self.other_goals and (halves or not scored_at_end)
-        self._allocation = Allocation(self._roster.ladder, self._outlook) if halves else None
-        self._judge = None if halves else self.assessor  # an assessor that can only stop
-        self._scheduler = Scheduler(self._roster, self._allocation, self._first is not None)
-        self._proposals = Proposals(self.sampler, self.pauses)
-        if type(self.sampler) is BayesSampler and has_one_ranking and not self.sampler.has_scores:
-            self._proposals = GuidedProposals(self.sampler, self._outlook)
+        limits = Limits(None if self.assessor is None else self.budget)
+        self._state = StudyState(trials, self._search, limits)
+        self._scheduler = Scheduler(self._state, self._search, self._first is not None)
         self._planned = [] if self._first is None else [self._first]
         if earlier:
-            if sampler is not None and not isinstance(self.sampler, BayesSampler):
+            if sampler is not None and not self.sampler.takes_a_guide:
                 raise ConfigError("A warm start needs the default search, or `sampler: bayes`.")
             self._planned += best_few(earlier, space, first or {}, self._planned)
 
     @property
     def trials(self) -> list[Trial]:
         """A trial's id is its index."""
-        return self._roster.trials
+        return self._state.trials
 
     @property
     def leader(self) -> Trial | None:
         """The trial with the best score, among those that have not failed."""
-        return self._roster.leader
+        return self._state.leader
 
     @property
     def front(self) -> list[Trial]:
@@ -108,35 +98,32 @@ class Study:
     @property
     def pauses(self) -> bool:
         """Whether `report` may answer "pause"."""
-        return self._allocation is not None
+        return self._policy.pauses
 
     @property
     def baseline(self) -> Trial | None:
         """The trial of the user's own configuration."""
-        return self.trials[0] if self._first is not None and self.trials else None
+        return self._scheduler.baseline
 
     @property
     def spent(self) -> float:
         """The training done so far, in full trainings."""
-        return self._roster.limits.spent
+        return self._state.limits.spent
 
     def ask(self, time_left: float | None = None) -> Trial | None:
         """A trial to start or to resume; None if nothing can start now.
 
         None while no trial is running means that the study is over.
         """
-        time_left = _time_left(time_left)
-        if time_left is not None and time_left <= 0:
-            return None
-        self._time_at_start = self._time_at_start or time_left
-        if (
-            time_left
-            and self._time_at_start
-            and time_left < _TIME_FOR_ALL_DATA * self._time_at_start
-        ):
-            self._proposals.end_fractions()
-        if self._roster.queued:
-            return self._resume(self.trials[min(self._roster.queued)])
+        time_left = inputs.time_left(time_left)
+        if time_left is not None:
+            if time_left <= 0:
+                return None
+            self._time_at_start = self._time_at_start or time_left
+            if time_left < _TIME_FOR_ALL_DATA * self._time_at_start:
+                self.sampler.plan_fractions(1)
+        if queued := self._state.in_state[State.QUEUED]:
+            return self._resume(self.trials[min(queued)])
         while (stretch := self._scheduler.choose(self._can_add(), time_left)) is not None:
             if stretch.trial is not None:
                 return self._resume(stretch.trial)
@@ -146,15 +133,15 @@ class Study:
                 trial = Trial(len(self.trials), self._adapt(drawn[0]), self.goal, fraction=drawn[1])
                 trial.other_goals, trial.is_scored_at_end = self.other_goals, self._scored_at_end
                 trial.score_rule = self.score_rule
-                self._place(self._roster.add(trial))
+                self._state.add(trial)
                 return trial
         return None
 
     def revise(self, trial_id: int, parameters: Mapping[str, Any]) -> None:
         """Record the values that were really used."""
-        trial = self._roster[trial_id]
+        trial = self._state[trial_id]
         trial.parameters = {**trial.parameters, **parameters}
-        self._place(trial)
+        self._search.place(trial)
 
     def report(
         self,
@@ -168,6 +155,7 @@ class Study:
         seconds: float = 0.0,
         overhead: float = 0.0,
         time_left: float | None = None,
+        schedule: Schedule | None = None,
     ) -> Decision:
         """Record a trial's next value, and decide what it does now.
 
@@ -179,51 +167,34 @@ class Study:
             seconds: Spent on training and validating since the last report.
             overhead: Seconds spent on starting the trial's process, with its first report.
             time_left: Seconds until the sweep's time limit.
+            schedule: Where the run's learning rate ends its warm-up, and drops.
         """
-        roster, trial = self._roster, self._roster[trial_id]
-        value, *others = self._one_for_each_goal(value)
-        horizon = None if horizon is None else integer(horizon, "horizon", 1, _LONGEST_RUN)
-        earliest = integer(earliest, "earliest", 0, _LONGEST_RUN)
-        reports_per_epoch = number(reports_per_epoch, "reports_per_epoch", 0, _LONGEST_RUN)
-        seconds, overhead = _duration(seconds, "seconds"), _duration(overhead, "overhead")
-        time_left = _time_left(time_left)
-        trial.horizon, trial.earliest, trial.reports_per_epoch = (
-            horizon,
-            earliest,
-            reports_per_epoch,
+        state, trial = self._state, self._state[trial_id]
+        value, *others = inputs.values(value, 1 + len(self.other_goals))
+        plan = inputs.plan(horizon, earliest, reports_per_epoch, schedule)
+        seconds, overhead = (
+            inputs.duration(seconds, "seconds"),
+            inputs.duration(overhead, "overhead"),
         )
-        roster.pausable |= bool(can_pause)
-        roster.always_pausable &= bool(can_pause)
-        roster.measure(trial, seconds, overhead)
+        time_left = inputs.time_left(time_left)
+        self._scheduler.note_pausing(bool(can_pause))
+        state.measure(trial, plan, seconds, overhead)
         if trial.state in (State.PAUSED, State.QUEUED):
-            roster.move(trial, State.RUNNING)
-        roster.schedule(trial)
-        roster.record(trial, value, others)
+            state.move(trial, State.RUNNING)
+        self._scheduler.plan_review(trial)
+        state.record(trial, value, others)
         if trial.state.ended:
             return Decision.STOP
         if not math.isfinite(value):
             return self._stop(trial, f"the metric became {value}")
         if trial.fraction < 1:  # it is cheap, and its curve is not comparable with the others
             return Decision.CONTINUE
-
-        horizon, good = roster.plan(trial).horizon, True
-        if self._judge:
-            self._judge.trial_plan(trial.id, horizon, reports_per_epoch)
-            good = is_good(self._judge.assess_trial(trial.id, list(trial.values)))
-        if trial is self.baseline or not earliest <= trial.steps < (horizon or math.inf):
-            return Decision.CONTINUE
-        if self._judge and not good and not (others and roster.holds_its_own(trial)):
-            return self._stop(trial, self._judge.explain(trial.id) or "the assessor judged it bad")
-        if self._allocation and trial.steps >= roster.due.get(trial.id, math.inf):
-            if can_pause:
-                return self._pause_or_continue(trial, time_left)
-            return self._stop_or_continue(trial, self._allocation, time_left)
-        return Decision.CONTINUE
+        return self._decide(trial, can_pause, time_left)
 
     def finish(self, trial_id: int, error: str | None = None, score: float | None = None) -> None:
         """The trial ended by itself or, with `error`, failed. It may have been told to pause."""
-        trial = self._roster[trial_id]
-        score = math.nan if score is None else _as_float(score)
+        trial = self._state[trial_id]
+        score = math.nan if score is None else inputs.as_float(score)
         trial.final_score = score if math.isfinite(score) else None
         if error is not None:
             trial.error = str(error)
@@ -234,10 +205,10 @@ class Study:
 
     def requeue(self, trial_id: int, steps: int) -> None:
         """The trial was cut off, in any state. It is handed out again first, from `steps` on."""
-        trial = self._roster[trial_id]
+        trial = self._state[trial_id]
         steps = integer(steps, "steps", least=0)
         trial.reason = trial.error = None
-        self._roster.rewind(trial, steps, State.QUEUED)
+        self._state.rewind(trial, steps, State.QUEUED)
 
     def restart(self, trial_id: int, steps: int) -> None:
         """A trial that `ask` just resumed has no checkpoint after `steps`, so goes on from there.
@@ -245,87 +216,48 @@ class Study:
         It is next judged where it would have been, so it gets further than before. From now on, a
         paused trial is resumed only if the limits would let it train again from its start.
         """
-        roster, trial = self._roster, self._roster[trial_id]
-        due, steps = roster.due.get(trial.id), integer(steps, "steps", least=0)
-        was_leader, was_planned_for = trial is roster.frontrunner, roster.limits.has_restarts
-        roster.rewind(trial, steps, State.RUNNING)
-        if due is not None:
-            roster.due[trial.id] = due
-            if not (was_leader or was_planned_for or self._scheduler.fits(trial, None)):
-                roster.due[trial.id] = steps + 1
+        self._scheduler.restart(self._state[trial_id], integer(steps, "steps", least=0))
 
     def restore(self, trials: Iterable[Trial]) -> None:
         """Take over the trials of an earlier run of this study. None of them is running."""
         if self.trials:
             raise ValueError("Only a study that has no trials yet can take over earlier ones.")
-        self._roster.restore(trials)
-        self._proposals.restore(self.trials)
-        for trial in self.trials:
-            self._place(trial)
-            if self._judge and trial.state.ended and trial.fraction == 1:
-                horizon = self._roster.plan(trial).horizon
-                self._judge.trial_plan(trial.id, horizon, trial.reports_per_epoch)
-                self._judge.recall(trial.id, list(trial.values), trial.state is State.COMPLETED)
+        trials = list(trials)
+        self._proposals.restore(trials)
+        self._state.restore(trials)
+        for trial in trials:
+            self._policy.recall(trial, self._state.plan(trial))
 
     def resumable(self) -> list[Trial]:
         """The paused trials that may yet be resumed, likeliest first."""
-        if not self._allocation:
-            return []
-        leader = self._roster.paused_leader
-        first = [trial.id for trial in (leader, *self._roster.front_waiting()) if trial]
-        return [self.trials[i] for i in dict.fromkeys(first + self._allocation.prospects())]
+        return self._scheduler.resumable()
 
     def _can_add(self) -> bool:
-        roster = self._roster
-        if roster.on_all_data >= (self.num_samples or math.inf) or self._proposals.finished():
+        state = self._state
+        if state.on_all_data >= (self.num_samples or math.inf) or self._proposals.finished():
             return False
-        return self.assessor is not None or roster.fractions + 1 <= (self.budget or math.inf)
-
-    def _one_for_each_goal(self, value: Any) -> list[float]:
-        is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-        values = list(
-            map(_as_float, value if is_several and getattr(value, "ndim", 1) else [value])
-        )
-        if len(values) != 1 + len(self.other_goals):
-            raise ValueError(
-                f"Expected a value for each of {1 + len(self.other_goals)} goals, got {value!r}."
-            )
-        return values
-
-    def _place(self, trial: Trial) -> None:
-        self._outlook.place(trial)
-        self._proposals.place(trial)
+        return self.assessor is not None or state.fractions + 1 <= (self.budget or math.inf)
 
     def _resume(self, trial: Trial) -> Trial:
         trial.starts += 1
-        self._roster.move(trial, State.RUNNING)
-        self._roster.schedule(trial)
+        self._state.move(trial, State.RUNNING)
+        self._scheduler.plan_review(trial)
         return trial
 
-    def _pause_or_continue(self, trial: Trial, time_left: float | None) -> Decision:
-        if self._roster.postpone(trial) and self._scheduler.fits(trial, time_left):
+    def _decide(self, trial: Trial, can_pause: bool, time_left: float | None) -> Decision:
+        plan = self._state.plan(trial)
+        reason = self._policy.objection(trial, plan)
+        if not plan.earliest <= trial.steps < (plan.horizon or math.inf):
             return Decision.CONTINUE
-        self._roster.move(trial, State.PAUSED)
-        choice = self._scheduler.choose(self._can_add(), time_left, awake=trial)
-        if choice is not None and choice.trial is trial:
-            self._roster.move(trial, State.RUNNING)
+        if trial.steps >= self._state.due.get(trial.id, math.inf):
+            if not can_pause:
+                reason = self._scheduler.reason_to_stop(trial, time_left)
+            elif self._scheduler.should_pause(trial, self._can_add(), time_left):
+                self._proposals.tell(trial)
+                return Decision.PAUSE
+        if reason is None or trial is self.baseline:
             return Decision.CONTINUE
-        self._proposals.tell(trial)
-        return Decision.PAUSE
-
-    def _stop_or_continue(
-        self, trial: Trial, allocation: Allocation, time_left: float | None
-    ) -> Decision:
-        del self._roster.due[trial.id]
-        if trial is self._roster.frontrunner:
-            return Decision.CONTINUE
-        is_on_front = trial.other_goals and self._roster.holds_its_own(trial)
-        if not (is_on_front or allocation.deserves_more(trial.id)):
-            reason = f"at {trial.curve_score:.4g}, it is less promising than most so far"
-            return self._stop(trial, reason)
-        if not self._scheduler.fits(trial, time_left):
-            return self._stop(trial, "the sweep's limits leave no room to finish it")
-        return Decision.CONTINUE
+        return self._stop(trial, reason)
 
     def _stop(self, trial: Trial, reason: str) -> Decision:
         trial.reason = reason
@@ -334,27 +266,8 @@ class Study:
 
     def _end(self, trial: Trial, state: State) -> None:
         had_ended = trial.state.ended
-        self._roster.move(trial, state)
+        self._state.move(trial, state)
         if not self._scored_at_end:
             self._proposals.tell(trial)
-        if self._judge and not had_ended and trial.fraction == 1:
-            self._judge.trial_end(trial.id, state is State.COMPLETED)
-
-
-def _as_float(value: Any) -> float:
-    """Any real number, finite or not, such as a tensor with one element."""
-    try:
-        if not isinstance(value, str | bytes):
-            return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, OverflowError, RuntimeError):
-        pass
-    raise ValueError(f"Expected a number, got {value!r}.")
-
-
-def _duration(seconds: Any, name: str) -> float:
-    return max(number(seconds, name, most=_LONGEST_RUN), 0.0)  # a difference may round below 0
-
-
-def _time_left(seconds: Any) -> float | None:
-    seconds = math.inf if seconds is None else _as_float(seconds)
-    return None if seconds == math.inf else number(seconds, "time_left")
+        if not had_ended:
+            self._policy.ended(trial)

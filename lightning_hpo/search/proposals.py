@@ -6,16 +6,28 @@ import copy
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.samplers import BayesSampler, HyperoptSampler
-from lightning_hpo.samplers.base import SubsamplingSampler
-from lightning_hpo.samplers.learning import LearningSampler
+from lightning_hpo.samplers import HyperoptSampler
+from lightning_hpo.samplers.gaussian_process import Array
 from lightning_hpo.space import Space
-from lightning_hpo.study.outlook import Outlook
 
 _CARRIED_OVER = 4  # a third of the opening, so that a task that has changed is still explored
+
+
+def nearest_point(space: Space, parameters: Mapping[str, Any]) -> Array:
+    """In the unit cube. A value that is missing, or that the space cannot place, is the middle."""
+    if parameters in space:
+        return space.encode(parameters)
+    values, point = space.split(parameters), np.full(len(space), 0.5)
+    for axis, (name, dimension) in enumerate(space.dimensions.items()):
+        with suppress(KeyError, TypeError, ValueError, ArithmeticError):
+            point[axis] = dimension.encode(values[name])
+    return np.nan_to_num(point, nan=0.5).clip(0, 1)
 
 
 def best_few(
@@ -38,9 +50,9 @@ def best_few(
 
 
 class Proposals:
-    """Drives any sampler through Ludwig's calls. Only ours hear a trial's score more than once."""
+    """Drives any sampler through Ludwig's calls, in which `update` hears of a trial once."""
 
-    def __init__(self, sampler: HyperoptSampler, pauses: bool = False) -> None:
+    def __init__(self, sampler: HyperoptSampler, pauses: bool) -> None:
         self.sampler, self._pauses = sampler, pauses
         self._exhausted = False
         self._told: set[int] = set()
@@ -52,10 +64,7 @@ class Proposals:
     def draw(self) -> tuple[dict[str, Any], float] | None:
         """A configuration, and the fraction of the data to train it on."""
         try:
-            if isinstance(self.sampler, SubsamplingSampler):
-                sample, fraction = self.sampler.sample_with_fraction()
-            else:
-                sample, fraction = self.sampler.sample(), 1.0
+            sample, fraction = self.sampler.sample_with_fraction()
         except IndexError as error:
             if not self.sampler.finished():
                 warnings.warn(
@@ -66,19 +75,10 @@ class Proposals:
         self.sampler.trials_drawn += 1
         return copy.deepcopy(dict(sample)), fraction
 
-    def end_fractions(self) -> None:
-        if isinstance(self.sampler, SubsamplingSampler):
-            self.sampler.budget = 1
-
     def place(self, trial: Trial) -> None:
         """The trial's configuration is new to the study, or has been revised."""
-        if isinstance(self.sampler, LearningSampler):
-            history = self.sampler.history_at(trial.fraction)
-            before = self._placed.get(trial.id)
-            if before is not None and history.key(before) != history.key(trial.parameters):
-                history.give_up(before)
-            history.reserve(trial.parameters)
-            self._placed[trial.id] = trial.parameters
+        self.sampler.trial_placed(trial, self._placed.get(trial.id))
+        self._placed[trial.id] = trial.parameters
 
     def tell(self, trial: Trial) -> None:
         """The trial has ended or paused; most that pause never go on, so this cannot wait."""
@@ -89,47 +89,23 @@ class Proposals:
             score = None
         scores = (score, *trial.other_scores) if trial.other_goals else score
         if trial.id in self._told:
-            if self._pauses and isinstance(self.sampler, LearningSampler):
-                self.sampler.revise(trial.parameters, scores)
+            if self._pauses:
+                self.sampler.trial_rescored(trial.parameters, scores)
             return
         self._told.add(trial.id)
         self.sampler.trials_told = self._told
         parameters = copy.deepcopy(trial.parameters)
-        if isinstance(self.sampler, SubsamplingSampler):
-            self.sampler.update_with_fraction(
-                parameters, math.nan if score is None else score, trial.fraction
-            )
+        if self.sampler.takes_fractions:
+            score = math.nan if score is None else score
+            self.sampler.update_with_fraction(parameters, score, trial.fraction)
         elif score is None:
             self.sampler.failed(parameters)
         else:
             self.sampler.update(parameters, scores)
 
     def restore(self, trials: Sequence[Trial]) -> None:
-        if isinstance(self.sampler, SubsamplingSampler):
-            self.sampler.skip_with_fractions([trial.fraction for trial in trials])
-        else:
-            self.sampler.skip(len(trials))
+        self.sampler.skip_with_fractions([trial.fraction for trial in trials])
         self._told = set(self.sampler.trials_told)
         for trial in trials:
             if trial.state is not State.QUEUED:
                 self.tell(trial)
-
-
-class GuidedProposals(Proposals):
-    """Lets a BayesSampler learn from every trial, however far it has trained."""
-
-    sampler: BayesSampler
-
-    def __init__(self, sampler: BayesSampler, outlook: Outlook) -> None:
-        super().__init__(sampler)
-        self._outlook = outlook
-
-    def draw(self) -> tuple[dict[str, Any], float]:
-        return self.sampler.propose(self._outlook.surrogate(), self._outlook.opening), 1.0
-
-    def place(self, trial: Trial) -> None:
-        super().place(trial)
-        self.sampler.drawn = max(self.sampler.drawn, trial.id + 1)  # the user's own counts too
-
-    def tell(self, trial: Trial) -> None:
-        """The outlook knows already."""

@@ -1,0 +1,157 @@
+"""The trials' results at each rung, kept in order."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from dataclasses import dataclass, field
+
+from lightning_hpo.core.goal import loss_sign
+from lightning_hpo.core.trial import Plan, State, Trial
+from lightning_hpo.samplers.gaussian_process import Array
+from lightning_hpo.search.rungs import place_rungs
+from lightning_hpo.search.settings import SearchSettings
+
+
+@dataclass
+class Curve:
+    """A trial as the ladder last saw it. Losses are lower where better, and never NaN."""
+
+    trial: Trial
+    point: Array  # its configuration, in the unit cube
+    plan: Plan = field(default_factory=Plan)
+    state: State = State.RUNNING
+    losses: list[float] = field(default_factory=list)
+    marks: list[float] = field(default_factory=list)  # its result at each rung that it has passed
+
+    def mark_at(self, step: int) -> float:
+        """The loss that would count if the trial ended here."""
+        if not step:  # it may have had a score at its end, though it made no report
+            return self.trial.loss
+        return self.losses[step - 1] if self.trial.score_rule == "last" else min(self.losses[:step])
+
+
+class Rung:
+    """Lists of (mark, trial id), best first."""
+
+    def __init__(self, fraction: float) -> None:
+        self.fraction = fraction
+        self.passed: list[tuple[float, int]] = []
+        self.waiting: list[tuple[float, int]] = []  # paused, with this as their last rung
+
+    def rank(self, mark: float) -> float:
+        """The share of the trials here that did better. A tie counts half."""
+        better = bisect.bisect_left(self.passed, (mark, -1))
+        no_worse = bisect.bisect_right(self.passed, (mark, math.inf))
+        return max(better + no_worse - 1, 0) / 2 / max(len(self.passed), 1)
+
+
+class Ladder:
+    """A rung is a fraction of a run, so that runs of different lengths can be compared."""
+
+    def __init__(self, settings: SearchSettings) -> None:
+        self._settings = settings
+        self.curves: list[Curve] = []  # by trial id
+        self.rungs = [Rung(1.0)]
+        self.running: set[int] = set()
+        self.unranked: set[int] = set()  # paused short of the first rung, which has moved
+        self.plan = Plan()  # of a typical run
+        self.version = 0  # changes whenever a prediction could
+
+    def place(self, trial: Trial, point: Array) -> None:
+        """The trial is new, or its configuration has been revised."""
+        if trial.id == len(self.curves):
+            self.curves.append(Curve(trial, point))
+            self.running.add(trial.id)
+        self.curves[trial.id].point = point
+        self.version += 1
+
+    def observe(self, trial: Trial, plan: Plan) -> None:
+        """Catch up with the trial's values, state and plan."""
+        curve, sign = self.curves[trial.id], loss_sign(trial.goal)
+        has_only_trained = (
+            trial.state is curve.state is State.RUNNING and len(curve.losses) <= trial.steps
+        )
+        if not has_only_trained:
+            self._withdraw(curve)
+        curve.plan, curve.state = plan, trial.state
+        del curve.losses[trial.steps :]
+        for value in trial.values[len(curve.losses) :]:
+            curve.losses.append(sign * value if math.isfinite(value) else math.inf)
+        self._enter(curve)
+
+    def place_rungs(self, plan: Plan, start_cost: float) -> None:
+        """For runs like this, whose start costs as much as `start_cost` reports."""
+        self.plan, fractions = plan, place_rungs(plan, start_cost, self._settings)
+        if fractions != tuple(rung.fraction for rung in self.rungs):
+            self.rungs = [Rung(fraction) for fraction in fractions]
+            self.unranked.clear()
+            self.version += 1
+            for curve in self.curves:
+                curve.marks = []
+                self._enter(curve)
+
+    def next_step(self, trial: Trial | None) -> int:
+        """The step of the next rung that the trial, or a new one, will reach."""
+        curve = self.curves[trial.id] if trial else None
+        plan = curve.plan if curve and curve.plan.horizon else self.plan
+        level = min(len(curve.marks) if curve else 0, len(self.rungs) - 1)
+        return plan.step_at(self.rungs[level].fraction)
+
+    def approaching(self) -> list[list[int]]:
+        """For each rung, the running trials that will reach it next."""
+        found: list[list[int]] = [[] for _ in self.rungs]
+        for index in sorted(self.running):
+            if (level := len(self.curves[index].marks)) < len(found):
+                found[level].append(index)
+        return found
+
+    def _climb(self, curve: Curve) -> None:
+        """Mark the rungs that the trial has reached. One that is over keeps its result above."""
+        steps, state = len(curve.losses), curve.state
+        diverged = steps > 0 and curve.losses[-1] == math.inf
+        for rung in self.rungs[len(curve.marks) :]:
+            step = curve.plan.step_at(rung.fraction) if curve.plan.horizon else math.inf
+            is_over = state is State.COMPLETED or (state.ended and (diverged or not curve.marks))
+            if state is State.FAILED:
+                mark = math.inf
+            elif steps >= step and rung.fraction < 1:
+                mark = curve.mark_at(int(step))
+            elif steps >= step or is_over:
+                mark = curve.mark_at(steps)
+            else:
+                return
+            curve.marks.append(mark)
+            bisect.insort(rung.passed, (mark, curve.trial.id))
+            self.version += 1
+            if state.ended and (mark == math.inf or (diverged and steps < step)):
+                return
+
+    def _enter(self, curve: Curve) -> None:
+        self._climb(curve)
+        index = curve.trial.id
+        if curve.trial.is_excluded:
+            self.running.discard(index)
+        elif curve.state is State.PAUSED and curve.marks:
+            bisect.insort(self.rungs[len(curve.marks) - 1].waiting, (curve.marks[-1], index))
+        elif curve.state is State.PAUSED:
+            self.unranked.add(index)
+        elif not curve.state.ended:
+            self.running.add(index)
+
+    def _withdraw(self, curve: Curve) -> None:
+        index = curve.trial.id
+        self.running.discard(index)
+        self.unranked.discard(index)
+        if curve.marks:
+            _discard(self.rungs[len(curve.marks) - 1].waiting, (curve.marks[-1], index))
+        for rung, mark in zip(self.rungs, curve.marks, strict=False):
+            _discard(rung.passed, (mark, index))
+        curve.marks = []
+        self.version += 1
+
+
+def _discard(ordered: list[tuple[float, int]], entry: tuple[float, int]) -> None:
+    place = bisect.bisect_left(ordered, entry)
+    if ordered[place : place + 1] == [entry]:
+        del ordered[place]
