@@ -232,6 +232,19 @@ def test_waiting_trials_go_only_when_their_memory_is_needed():
     assert machine.restarts == 0
 
 
+def test_a_trial_that_was_refused_memory_starts_again_alone():
+    packer = Packer([(gpu,) for gpu in described(9000)], HOST, num_workers=2)
+    fill(packer)
+    refused = Usage(work_done=1, peak_mb=2000, refusals=1)
+    assert packer.must_start_again(0, refused)
+    packer.remove(0)
+    assert packer.place(0) is None
+    packer.remove(1)
+    assert packer.spares() == []
+    assert packer.place(0).is_alone
+    assert not packer.must_start_again(0, refused)
+
+
 def test_a_broken_device_fails_no_trial():
     machine = Workstation(described(9000, 9000))
     machine.broken.add(1)

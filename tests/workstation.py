@@ -94,6 +94,8 @@ class Workstation:
         if placement is None:
             return False
         gpu = placement.gpus[0].index
+        if placement.is_alone:
+            self.spares[gpu] = 0
         assert trial.gpu in (None, gpu)
         trial.trains_from = self.now + (trial.gpu is None) * (0.3 if self.spares[gpu] else 0.7)
         trial.gpu, trial.cap_mb = gpu, placement.memory_mb

@@ -55,11 +55,19 @@ class FoundGpus:
 
 @dataclass(frozen=True)
 class Placement:
-    """A trial's GPUs (none for the CPU), its threads for each rank, and its cap on each GPU."""
+    """Where a trial runs.
+
+    Attributes:
+        gpus: None of them means the CPU.
+        threads: For each rank.
+        memory_mb: Its cap on each GPU.
+        is_alone: Whether it needs all of its GPUs, so that no spare may hold a context there.
+    """
 
     gpus: tuple[Gpu, ...] = ()
     threads: int = 1
     memory_mb: float | None = None
+    is_alone: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,7 @@ class Usage:
         free_mb: What is free on its device. None until it has used the device.
         ram_mb: Its host memory, with that of its loaders' workers.
         cores: One for itself, and what its loaders' workers keep busy.
+        refusals: How often torch has refused it device memory. Its code may have caught that.
     """
 
     work_done: float = 0.0
@@ -83,6 +92,7 @@ class Usage:
     free_mb: float | None = None
     ram_mb: float = 0.0
     cores: float = 1.0
+    refusals: int = 0
 
 
 class DeviceFault(Enum):
@@ -90,6 +100,7 @@ class DeviceFault(Enum):
 
     OUT_OF_MEMORY = auto()
     UNUSABLE = auto()  # the device is busy, broken or gone
+    FORKED = auto()  # its code forked, and the fork could not use the context that we made ahead
 
 
 def device_variables(gpus: Sequence[Gpu]) -> dict[str, str]:

@@ -48,6 +48,7 @@ class Accelerator:
         self._kind = gpus[0].kind if gpus else "cpu"
         self._host = HostMeter()
         self._asked_mb = 0.0
+        self._is_warm = False
         self._memory = DeviceMemory()
         if self._kind == "cuda":
             self._memory = CudaMemory(gpus[rank], self._ordinals[rank])
@@ -70,6 +71,7 @@ class Accelerator:
         if self._kind == "cuda" and not self._in_caller:
             with pinned(device_variables(self._gpus), self._notify_once):
                 driver.create_context(self._rank)
+            self._is_warm = True
 
     def cap(self, memory_mb: float | None) -> None:
         """Limit torch's allocator, from when the trial starts to use the device."""
@@ -89,8 +91,16 @@ class Accelerator:
         seconds = time.monotonic()
         memory = self._memory.read()
         ram_mb, cores = self._host.read()
-        peak_mb = max(memory.peak_mb, self._asked_mb)
-        return Usage(work_done, seconds, peak_mb, memory.held_mb, memory.free_mb, ram_mb, cores)
+        return Usage(
+            work_done=work_done,
+            seconds=seconds,
+            peak_mb=max(memory.peak_mb, self._asked_mb),
+            held_mb=memory.held_mb,
+            free_mb=memory.free_mb,
+            ram_mb=ram_mb,
+            cores=cores,
+            refusals=memory.refusals,
+        )
 
     def free_caches(self) -> None:
         """Give back the device memory that holds no tensor."""
@@ -98,9 +108,18 @@ class Accelerator:
 
     def diagnose(self, error: BaseException) -> DeviceFault | None:
         """What the device had to do with this error. Call it before the last `usage`."""
-        fault = faults.classify(error) if self._gpus else None
+        if not self._gpus:
+            return None
+        fault = faults.classify(error)
         if fault is DeviceFault.OUT_OF_MEMORY:
             self._asked_mb = self._memory.read().in_use_mb + faults.refused_mb(error)
+        elif fault is DeviceFault.FORKED and not self._is_warm:
+            return None
+        elif faults.names_missing_gpu(error):
+            self._notify_once(
+                f"A trial sees only its own {counted(len(self._gpus), 'GPU')}, numbered from 0. "
+                'Let your code use "cuda", and choose the GPUs with `gpus`.'
+            )
         return fault
 
     def _choose(self, accelerator: str, devices: Any) -> tuple[str, Any]:

@@ -22,9 +22,10 @@ _SIGNS = {
     DeviceFault.UNUSABLE: re.compile(
         r"busy or unavailable|no kernel image is available|uncorrectable (ECC|NVLink) error"
         r"|no (CUDA|ROCm)-capable device is detected|No (CUDA|HIP) GPUs are available"
-        r"|CUDA (error: )?unknown error|CUDA driver initialization failed|GPU is lost"
+        r"|CUDA (error: )?unknown error|GPU is lost"
         r"|the launch timed out and was terminated"
     ),
+    DeviceFault.FORKED: re.compile("error: initialization error|driver initialization failed"),
 }
 _REFUSED = re.compile(r"Tried to allocate ([\d.]+) ([KMG])i?B")
 _UNIT_MB = {"K": 1 / 1024, "M": 1, "G": 1024}
@@ -47,6 +48,10 @@ def classify(error: BaseException) -> DeviceFault | None:
             if signs.search(str(each)):
                 return fault
     return None
+
+
+def names_missing_gpu(error: BaseException) -> bool:
+    return any("invalid device ordinal" in str(each) for each in _chain(error))
 
 
 def refused_mb(error: BaseException) -> float:

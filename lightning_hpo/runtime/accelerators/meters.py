@@ -22,6 +22,7 @@ class Memory(NamedTuple):
     held_mb: float = 0.0
     in_use_mb: float = 0.0  # what is held, less the allocator's cache
     free_mb: float | None = None
+    refusals: int = 0
 
 
 class DeviceMemory:
@@ -50,9 +51,8 @@ class CudaMemory(DeviceMemory):
         free = None
         with suppress(RuntimeError):  # after some errors, every call to the device fails
             free = free_mb(self._gpu, self._ordinal) if reserved["peak"] else None
-        return Memory(
-            reserved["peak"] / MB, reserved["current"] / MB, allocated["current"] / MB, free
-        )
+        sizes = reserved["peak"] / MB, reserved["current"] / MB, allocated["current"] / MB
+        return Memory(*sizes, free, stats["num_ooms"])
 
     def cap(self, memory_mb: float | None) -> None:
         wanted = min((memory_mb or math.inf) / self._gpu.total_mb, 1.0)

@@ -31,6 +31,7 @@ class Resident:
     usage: Usage | None = None
     cap_mb: float | None = None  # the latest that it was given
     is_alone: bool = False  # whether it was given the whole device
+    refusals: int = 0  # of memory, which it would also have met alone
 
     @property
     def taken_mb(self) -> float:

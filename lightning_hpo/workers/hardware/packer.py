@@ -50,6 +50,7 @@ class Packer:
         self._retries = Retries(self._devices, self._needs, self._notices)
         self._homes: dict[int, Device] = {}
         self._queue: dict[int, Device] = {}  # in order, each with the device that is kept for it
+        self._allows_spares = True
         self._now = 0.0
         self._openings: object = None
 
@@ -135,16 +136,7 @@ class Packer:
     def spares(self) -> list[tuple[Gpu, ...]]:
         """The GPUs of each spare process that should be ready now. Others should be ended."""
         for device in self._devices:
-            device.spares = self._slots.spares_for(device)
-            if device.gpus:
-                # A spare's context must take nothing that a trial could want.
-                room_mb = device.room_mb(list(device.residents.values()))
-                first = self._first_in_queue(device)
-                if first is not None or not device.running:
-                    room_mb -= self._claim_mb(first, device)
-                fitting = max(room_mb, 0.0) // CONTEXT_MB + (not device.residents)
-                is_closed = device.is_exclusive or device.is_resting
-                device.spares = 0 if is_closed else min(device.spares, int(fitting))
+            device.spares = int(min(self._slots.spares_for(device), self._room_for_spares(device)))
         return [device.gpus for device in self._devices for _ in range(device.spares)]
 
     def retry(self, trial_id: int, fault: DeviceFault, usage: Usage | None) -> bool:
@@ -154,10 +146,28 @@ class Packer:
             SweepError: If no device works any more.
         """
         device = self._homes[trial_id]
+        if fault is DeviceFault.FORKED:
+            self._allows_spares = False
+            return True
         if fault is DeviceFault.UNUSABLE:
             return self._retries.after_device_fault(trial_id, device, self._now)
         device.measured_at = self._now
         return self._retries.after_running_short(trial_id, device, usage or Usage())
+
+    def must_start_again(self, trial_id: int, usage: Usage) -> bool:
+        """Whether the trial has been refused memory that it would have had alone.
+
+        Code that catches that error, as a batch size finder does, computes something else.
+        Ask this before `observe`.
+        """
+        device = self._homes[trial_id]
+        resident = device.residents[trial_id]
+        if resident.is_alone or resident.cap_mb == self._needs.limit_mb:
+            resident.refusals = usage.refusals
+        if usage.refusals == resident.refusals:
+            return False
+        self._needs.ran_short(trial_id, usage.peak_mb, claim_mb=math.inf)
+        return True
 
     def shed_worker(self) -> None:
         """The host has run out of memory, so run one trial fewer from now on."""
@@ -179,12 +189,25 @@ class Packer:
         self._notices.clear()
         return notices
 
+    def _room_for_spares(self, device: Device) -> float:
+        """A spare's context must take nothing that a trial could want."""
+        if not device.gpus:
+            return math.inf
+        if device.is_exclusive or device.is_resting or not self._allows_spares:
+            return 0
+        room_mb = device.room_mb(list(device.residents.values()))
+        first = self._first_in_queue(device)
+        if first is not None or not device.running:  # one spare will become that trial
+            room_mb += CONTEXT_MB - self._claim_mb(first, device)
+        return max(room_mb, 0.0) // CONTEXT_MB
+
     def _record(self, trial_id: int, device: Device, usage: Usage) -> None:
         resident = device.residents[trial_id]
         resident.usage = usage
         if usage.work_done:  # before its first step, a trial has not shown what it needs
             self._needs.observe(trial_id, usage)
             resident.claim_mb = self._claim_mb(trial_id, device)
+            resident.is_alone &= resident.claim_mb == math.inf
         if device.gpus and usage.free_mb is not None:
             device.measure(usage.free_mb, self._now)
 
@@ -249,7 +272,7 @@ class Packer:
         resident.is_alone = claim_mb == math.inf and len(device.residents) == 1
         self._homes[trial_id] = device
         device.concurrency.start(trial_id, self._now)
-        return Placement(device.gpus, resident.threads, self.cap_mb(trial_id))
+        return Placement(device.gpus, resident.threads, self.cap_mb(trial_id), resident.is_alone)
 
     def _is_crowded(self, device: Device, first: int | None) -> bool:
         """Whether waiting trials hold memory that the running ones, or the next, will need."""
