@@ -198,6 +198,7 @@ def argparse_script(*declarations, parse="parser.parse_args()"):
         ("'--x', choices=['yes', 'no']", "", False, "no"),
         ("'--x'", "", "no", "no"),
         ("'--x', type=int", "", 64.0, 64),
+        ("'--x', type=lambda text: {type(json.loads(text))}", "", 1.0, {float}),
         ("'--x', type=float, nargs=2", "", [-1e-05, 2], [-1e-05, 2]),
         ("'--x', type=int, nargs='*', default=[1]", "", [], []),
         ("'--x', type=int, action='append'", "--x 5", [1, 2], [1, 2]),
@@ -316,6 +317,7 @@ def test_hydras_groups_and_references():
 CLASSES = """
 class Net:
     def __init__(self, width: int = 1, head: int = 1, tail: int = 1, marks: list[int] = []): ...
+class Wide(Net): ...
 """
 CLI = """
 import jsonargparse, option_nets
@@ -399,6 +401,13 @@ def test_a_python_under_a_shell_script(monkeypatch):
     python = f"{sys.executable} train.py --epochs 3"
     assert run(f'{python} "$@"').stdout == "['sh', 'train.sh', '--no-mixup']\nFalse too\n"
     assert 'must pass them on with "$@"' in run(python).stderr
+
+
+def test_a_class_is_chosen_before_its_arguments_and_keeps_the_users():
+    Path("option_nets.py").write_text(CLASSES)
+    values = {"model.head": 2, "model": "option_nets.Wide"}
+    got = run_trial(CLI, "fit --model option_nets.Net --model.tail 3", values)
+    assert got == {"width": 1, "head": 2, "tail": 3, "marks": []}
 
 
 def test_no_library_is_imported_for_our_sake():

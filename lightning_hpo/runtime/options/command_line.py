@@ -125,8 +125,9 @@ class CommandLine:
             place = find(sections, each.key)
             if place is not None:
                 places.append((each, place[1]))
-        # Lists go last, so that they can hide from a subcommand behind another flag.
-        for each, option in sorted(places, key=lambda place: place[1].length is None):
+        # A class goes before its arguments. A list needs another flag between it and a subcommand.
+        places.sort(key=lambda place: (place[1].length is None, place[0].key.count(".")))
+        for each, option in places:
             words = self._give(each, option, words, grammar)
         return words
 

@@ -12,15 +12,13 @@ from typing import Any
 from lightning_hpo.core.arguments import as_text
 from lightning_hpo.core.checks import BOOLEAN_WORDS
 
-NULL_WORDS = ("null", "None", "none")
-
 
 def is_same(parsed: Any, value: Any) -> bool:
     """An object that the script's own converter made cannot be judged, and counts as the same."""
     if isinstance(parsed, Enum):
         return is_same(parsed.name, value) or is_same(parsed.value, value)
     if value is None or parsed is None:
-        return parsed is value or value in NULL_WORDS
+        return parsed is value or value in ("None", "none")
     if isinstance(parsed, PurePath):
         return parsed.parts[-1:] == PurePath(as_text(value)).parts[-1:]  # it may be resolved
     if isinstance(parsed, str):

@@ -97,5 +97,5 @@ def _option(name: str, actions: list[argparse.Action]) -> Option:
         length=main.nargs if isinstance(main.nargs, int) else lengths.get(main.nargs),
         repeats=isinstance(main, repeating) and not isinstance(main, argparse._ExtendAction),
         choices=main.choices if isinstance(main.choices, (list, tuple)) else (),
-        convert=main.type if callable(main.type) else None,
+        convert=main.type if callable(main.type) else str,
     )

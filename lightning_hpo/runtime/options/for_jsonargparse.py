@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import argparse
 import dataclasses
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +14,7 @@ from lightning_hpo.runtime.options.command_line import UNREADABLE, CommandLine
 from lightning_hpo.runtime.options.for_argparse import noting_complaints, options_of, subcommands_of
 from lightning_hpo.runtime.options.for_hydra import leaves
 from lightning_hpo.runtime.options.grammar import Grammar
-from lightning_hpo.runtime.options.option import Option
+from lightning_hpo.runtime.options.option import Option, as_whole_number
 from lightning_hpo.runtime.options.patching import Patch
 
 
@@ -40,9 +40,9 @@ def adapt(module: ModuleType, line: CommandLine) -> list[Patch]:
         known = dict(line.present)
         config = line.parse(words, _grammar(parser), parse, read)
         line.present = known  # the declared options leave out the arguments of chosen classes
-        for _, _, level in _levels(parser, config) if is_own else []:
-            values = leaves(_without_subcommand(level))
-            line.note((references.short_name(name), value) for name, value in values)
+        if is_own:
+            for level_parser, _, level in _levels(parser, config):
+                line.note(_settable(level_parser, level))
         return config
 
     parser_class = module.ArgumentParser
@@ -50,25 +50,35 @@ def adapt(module: ModuleType, line: CommandLine) -> list[Patch]:
 
 
 def _grammar(parser: Any) -> Grammar:
-    typed = {each.dest for each in parser._actions if type(each).__module__ != argparse.__name__}
-    options = [
-        dataclasses.replace(option, write=as_text) if option.name in typed else option
-        for option in options_of(parser._actions)
-    ]
+    hints = {each.dest: each._typehint for each in parser._actions if hasattr(each, "_typehint")}
+
+    def typed(option: Option) -> Option:
+        def write(value: Any) -> str:
+            return as_text(as_whole_number(value) if hints[option.name] is int else value)
+
+        return dataclasses.replace(option, write=write, merges=True)
+
+    declared = (each for each in options_of(parser._actions) if not each.name.endswith(".help"))
+    options = [typed(each) if each.name in hints else each for each in declared]
 
     def nested(key: str) -> Option | None:
         """Such as an argument of whichever class `--model` names."""
-        owners = (option for option in options if key.startswith(f"{option.name}."))
-        if any(_takes_nested(parser, owner) for owner in owners):
+        if any(key.startswith(f"{name}.") for name in hints):
             return Option(key, [f"--{key}"], write=as_text)
         return None
 
     return Grammar(options, subcommands_of(parser, lambda name, inner: _grammar(inner)), nested)
 
 
-def _takes_nested(parser: Any, option: Option) -> bool:
-    action = parser._option_string_actions.get(f"--{option.name}")
-    return hasattr(action, "_typehint")
+def _settable(parser: Any, level: Any) -> Iterator[tuple[str, Any]]:
+    """The values of a parser, but for those that `link_arguments` computes."""
+    links = parser._links_group._group_actions if hasattr(parser, "_links_group") else []
+    computed = {references.short_name(link.target[0]) for link in links}
+    values = level.as_dict()
+    values.pop(values.get("subcommand"), None)
+    for name, value in leaves(values):
+        if references.short_name(name) not in computed:
+            yield references.short_name(name), value
 
 
 def _levels(parser: Any, config: Any, prefix: str = "") -> list[tuple[Any, str, Any]]:
@@ -79,12 +89,6 @@ def _levels(parser: Any, config: Any, prefix: str = "") -> list[tuple[Any, str, 
         return [(parser, prefix, config)]
     inner = _levels(action.choices[name], config[name], f"{prefix}{name}.")
     return [(parser, prefix, config), *inner]
-
-
-def _without_subcommand(level: Any) -> dict[str, Any]:
-    values: dict[str, Any] = level.as_dict()
-    values.pop(values.get("subcommand", ""), None)
-    return values
 
 
 def _read(levels: list[tuple[Any, str, Any]], name: str) -> Any:

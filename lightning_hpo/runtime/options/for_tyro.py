@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning_hpo.runtime.options.command_line import UNREADABLE, CommandLine
 from lightning_hpo.runtime.options.grammar import Grammar
-from lightning_hpo.runtime.options.option import Option, key_of, on_and_off
+from lightning_hpo.runtime.options.option import Option, as_whole_number, key_of, on_and_off
 from lightning_hpo.runtime.options.patching import Patch
 
 
@@ -30,7 +30,13 @@ def adapt(module: ModuleType, line: CommandLine) -> list[Patch]:
                 if not (each.arg.is_positional() or each.arg.is_suppressed()):
                     options.append(_option(each.arg))
                     definitions[options[-1].name] = each.arg
-            return Grammar(options, subcommand)
+
+            def of_default_subcommand(key: str) -> Option | None:
+                """tyro can select a subcommand by its options."""
+                inner = (subcommand(group.default_name or "") for group in groups)
+                return next(filter(None, (each and each.declared(key) for each in inner)), None)
+
+            return Grammar(options, subcommand, of_default_subcommand)
 
         def read(result: Any, option: Option) -> Any:
             definition = definitions[option.name]
@@ -71,4 +77,8 @@ def _option(definition: Any) -> Option:
         return Option(name, switches=switches, default=default, repeats=lowered.action == "count")
     length = lowered.nargs if isinstance(lowered.nargs, int) else None
     repeats = lowered.action == "append"
-    return Option(name, flags, default=default, length=length, repeats=repeats, write=str)
+
+    def write(value: Any) -> str:
+        return str(as_whole_number(value) if definition.field.type_stripped is int else value)
+
+    return Option(name, flags, default=default, length=length, repeats=repeats, write=write)

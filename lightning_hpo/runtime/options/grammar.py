@@ -43,7 +43,7 @@ class Section:
 
     def set(self, option: Option, words: list[str], is_last: bool) -> None:
         """Put these words in place of any that the option has."""
-        self.groups = [group for group in self.groups if group[0] is not option]
+        self.groups = [group for group in self.groups if option.merges or group[0] is not option]
         place = len(self.groups)
         if option.length is None and not is_last:  # a list would swallow the subcommand
             flags = (i for i, group in enumerate(self.groups) if _FLAG.match(group[1][0]))

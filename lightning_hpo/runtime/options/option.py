@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from lightning_hpo.core.arguments import as_text
 from lightning_hpo.core.checks import BOOLEAN_WORDS
 from lightning_hpo.core.errors import ConfigError
-from lightning_hpo.runtime.options.comparing import NULL_WORDS, is_same
+from lightning_hpo.runtime.options.comparing import is_same
 
+_NULL_WORDS = ("null", "None", "none")
 _TRUE_WORDS = ("true", "True", "1", "yes")
 _FALSE_WORDS = ("false", "False", "0", "no", "")  # only the empty text is false to `type=bool`
 
@@ -33,6 +34,7 @@ class Option:
         default: The value if no flag is given.
         length: How many words follow a flag; None for any number.
         repeats: Whether a list is given by repeating the flag, or a count by repeating the switch.
+        merges: Whether a later value is merged with an earlier one, which must then stay.
         choices: The legal values, if they are listed.
         convert: Makes a value of a word, if the library lets that be tried.
         write: Makes a word of any value, if the library has a syntax for that.
@@ -44,6 +46,7 @@ class Option:
     default: Any = None
     length: int | None = 1
     repeats: bool = False
+    merges: bool = False
     choices: Sequence[Any] = ()
     convert: Callable[[str], Any] | None = None
     write: Callable[[Any], str] | None = None
@@ -106,6 +109,8 @@ class Option:
         raise ConfigError(f"the script has only {known}, which cannot give {as_text(value)}.")
 
     def _given(self, flag: str, value: Any) -> list[str]:
+        if self.length != 1 and isinstance(value, dict):
+            value = [part for item in value.items() for part in item]
         if self.length == 1 or not isinstance(value, list):
             return [f"{flag}={self._word(value)}"]
         if len(value) == 1:
@@ -123,7 +128,13 @@ class Option:
                         return word
         if value is None:
             raise ConfigError("null needs an option whose default in the script is None.")
-        return candidates[0]
+        is_whole = isinstance(value, float) and self.convert is None  # fits int and float alike
+        return candidates[-1] if is_whole else candidates[0]
+
+
+def as_whole_number(value: Any) -> Any:
+    """For an option of integers."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def key_of(flag: str) -> str:
@@ -143,11 +154,11 @@ def _texts(values: Sequence[Any]) -> list[str]:
 
 def _candidates(value: Any) -> Iterator[str]:
     if value is None:
-        yield from NULL_WORDS
+        yield from _NULL_WORDS
     elif isinstance(value, bool):
         yield from _TRUE_WORDS if value else _FALSE_WORDS
     elif isinstance(value, float) and repr(value).endswith(".0"):
-        yield str(int(value))  # which an option of integers takes too
+        yield from (as_text(value), str(int(value)))
     elif isinstance(value, list):
         yield as_text(value)
         yield from (separator.join(map(as_text, value)) for separator in ", ")
