@@ -322,7 +322,7 @@ class TestForecast:
     def test_among_many_runs_one_report_can_be_enough(self):
         steps, reason = train(self.loop(30, 20), rise(0.15))
         assert steps == 1
-        assert re.match(r"forecast \S+ ± \S+ is unlikely to beat 0.85 \(30 of 30 ", reason)
+        assert re.match(r"is at best \S+, and is unlikely to beat 0.85 \(30 of 30 ", reason)
 
     def test_runs_of_other_lengths_are_compared_as_far_along(self):
         assert train(self.loop(12, 10), rise(0.88, 0.08, 10))[0] == 10

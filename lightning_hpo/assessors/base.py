@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from enum import Enum
 from typing import Any
 
-from lightning_hpo.core.trial import Decision
+from lightning_hpo.core.trial import Decision, Schedule
 
 
 class AssessResult(Enum):
@@ -41,6 +41,9 @@ class Assessor(ABC):
         self, trial_job_id: Hashable, horizon: int | None, reports_per_epoch: float = 1.0
     ) -> None:
         """Told before a trial is assessed: how many reports a full run makes, if known."""
+
+    def trial_schedule(self, trial_job_id: Hashable, schedule: Schedule) -> None:  # noqa: B027
+        """Told after `trial_plan`, if the run's learning rate follows a plan."""
 
     def explain(self, trial_job_id: Hashable) -> str | None:
         """Why the trial was just judged Bad: a clause, with its numbers."""

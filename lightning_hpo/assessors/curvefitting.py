@@ -50,4 +50,6 @@ class CurvefittingAssessor(TargetedAssessor):
         best = max(sign * final for final in self._extremes)
         if forecast is None or sign * forecast.mean > best - (1 - self.threshold) * abs(best):
             return None
+        if sign * forecast.mean + forecast.spread >= best:  # NNI's rule ignores the spread
+            return f"forecast {forecast.mean:.4g} falls short of {sign * best:.4g}"
         return f"forecast {forecast} cannot beat {sign * best:.4g}"

@@ -104,7 +104,21 @@ class ForecastAssessor(TargetedAssessor):
         if check == run.judged_at // stride:
             return run.objection
         run.judged_at = step
+        if self._awaits_drop(run, target, ended.leader):
+            return None
         return self._judge(run.values, target, ended.leader, ended.bests)
+
+    def _awaits_drop(self, run: Run, target: int, leader: _Leader) -> bool:
+        """A high learning rate hides a run's worth, so it may gain twice what the leader did."""
+        drop, step = run.schedule.drop, len(run.values)
+        if drop is None or step > drop * target + 1 or not np.isfinite(run.values).any():
+            return False
+        now, before = (
+            leader.bests[min(max(round(share * leader.horizon), 1), len(leader.bests)) - 1]
+            for share in (step / target, drop - 1 / target)
+        )
+        deficit = now - _running_best(self._sign * run.values)[-1]
+        return bool(deficit < leader.bests[-1] - before)
 
     def _judge(self, values: Array, target: int, leader: _Leader, ended: CurveStore) -> str | None:
         step, sign, record = len(values), self._sign, float(leader.bests[-1])
@@ -120,11 +134,8 @@ class ForecastAssessor(TargetedAssessor):
         peers = ended.at(step, target)
         ours = self._standing(bests, forecast, peers)
         theirs = self._leader_at(leader, int(matching_steps(step, target, leader.horizon)), peers)
-        if forecast is None:  # expect it to gain what the leader did
-            if ours.best >= theirs.best:
-                return None
-            remaining = record - theirs.best
-            forecast = Forecast(sign * (ours.best + remaining), remaining)
+        if forecast is None and ours.best >= theirs.best:
+            return None
         runs = len(ended)
         is_early = runs <= self._few_runs and ours.best < theirs.best
         if is_early and _on_course(bests, target, record - ours.spread):
@@ -132,8 +143,13 @@ class ForecastAssessor(TargetedAssessor):
         benefit_of_the_doubt = self._few_runs / 2 / (runs + 1)
         if _promise(ours, theirs, record, runs) + benefit_of_the_doubt >= 0:
             return None
+        outlook = (
+            f"is at best {sign * ours.best:.4g}, and"
+            if forecast is None
+            else f"forecast {forecast}"
+        )
         return (
-            f"forecast {forecast} is unlikely to beat {sign * record:.4g} "
+            f"{outlook} is unlikely to beat {sign * record:.4g} "
             f"({ours.ahead} of {runs} earlier runs were ahead by now)"
         )
 

@@ -13,7 +13,7 @@ from lightning_hpo.core.errors import ConfigError
 class ForeignAssessor(Assessor):
     def __init__(self, assessor: Any) -> None:
         self.assessor = assessor
-        for hook in ("trial_end", "trial_plan", "explain", "recall"):
+        for hook in ("trial_end", "trial_plan", "trial_schedule", "explain", "recall"):
             if hasattr(assessor, hook):
                 setattr(self, hook, partial(self._forward, hook))
         if (mode := stated_mode(assessor)) is not None:

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from lightning_hpo.assessors.base import Assessor, AssessResult
 from lightning_hpo.core.checks import integer
 from lightning_hpo.core.goal import loss_sign, parse_goal
+from lightning_hpo.core.trial import Schedule
 from lightning_hpo.curves import CurveModel, Forecast
 from lightning_hpo.curves.families import Array
 
@@ -31,6 +32,7 @@ class Run:
     horizon: int | None = None
     reports_per_epoch: float = 1.0
     planned: bool = False
+    schedule: Schedule = field(default_factory=Schedule)
     judged_at: int = 0
     objection: str | None = None
 
@@ -61,6 +63,9 @@ class RecordingAssessor(Assessor):
     ) -> None:
         run = self._runs[trial_job_id]
         run.horizon, run.reports_per_epoch, run.planned = horizon, reports_per_epoch, True
+
+    def trial_schedule(self, trial_job_id: Hashable, schedule: Schedule) -> None:
+        self._runs[trial_job_id].schedule = schedule
 
     def assess_trial(self, trial_job_id: Hashable, trial_history: Sequence[Any]) -> AssessResult:
         values = _numbers(trial_history)
@@ -105,7 +110,8 @@ class TargetedAssessor(RecordingAssessor):
 
     def _forecast(self, values: Array, target: int) -> Forecast | None:
         try:
-            return CurveModel(target, self.optimize_mode).forecast(values)
+            # A bound that one curve suggests must not stop a run: the others may have passed it.
+            return CurveModel(target, self.optimize_mode, bounded=False).forecast(values)
         except Exception as error:  # a fault in forecasting must not end a training run
             warnings.warn(f"No forecast could be made: {error!r}", stacklevel=4)
             return None

@@ -19,7 +19,7 @@ from lightning_hpo.callback.watcher import MetricWatcher, on_rank_zero
 from lightning_hpo.compat import private
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.goal import agreed_goal, default_goal
-from lightning_hpo.core.trial import State
+from lightning_hpo.core.trial import Plan, State
 from lightning_hpo.storage.history import new_run_name
 
 # In a loop over a few values, no later run makes up for a winner that was stopped.
@@ -139,10 +139,13 @@ class AssessorCallback(MetricWatcher):
         if self._run is None:
             return None
         self.assessor.trial_plan(self._run, *self._plan)
+        if progress.schedule is not None:
+            self.assessor.trial_schedule(self._run, progress.schedule)
         # The assessor hears the last report too, though nothing is left to save by then.
         good = is_good(self.assessor.assess_trial(self._run, list(self.curve)))
         is_ending = trainer.should_stop or len(self.curve) == progress.horizon
-        if good or is_ending:
+        plan = Plan(progress.horizon, schedule=progress.schedule)
+        if good or is_ending or len(self.curve) <= plan.warm_up_steps:
             return None
         explanation = self.assessor.explain(self._run)
         return explanation or f"{self.curve[-1]:.4g} was judged bad by the assessor"

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 
 from pytorch_lightning import Trainer
 
+from lightning_hpo.callback.learning_rate import read_schedule
 from lightning_hpo.compat import private
+from lightning_hpo.core.trial import Schedule
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Progress:
     earliest: int  # the first report at which `min_epochs` and `min_steps` let the run end
     reports_per_epoch: float
     last_in_epoch: bool
+    schedule: Schedule | None = None
 
 
 def has_limit(trainer: Trainer) -> bool:
@@ -61,6 +64,7 @@ def measure(
         earliest=earliest,
         reports_per_epoch=clock.checks_per_epoch(reports) * logged_share,
         last_in_epoch=clock.is_last_check_in_epoch(),
+        schedule=read_schedule(trainer, clock.now, end, clock.epoch_size),
     )
 
 

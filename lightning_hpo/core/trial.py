@@ -55,6 +55,12 @@ class Plan:
     reports_per_epoch: float = 1.0
     schedule: Schedule | None = None
 
+    @property
+    def warm_up_steps(self) -> int:
+        """The reports that come before the learning rate has reached its peak."""
+        share = self.schedule.warm_up if self.schedule else 0
+        return math.floor(share * (self.horizon or 0) + 1e-9)
+
     def step_at(self, fraction: float) -> int:
         """The report at about this part of the run: an epoch's last, once an epoch has passed."""
         horizon = self.horizon or 1

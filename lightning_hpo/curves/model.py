@@ -43,10 +43,19 @@ class CurveModel:
     After Domhan, Springenberg and Hutter (2015): fit twelve families of curves, drop the
     outliers, and sample the weights that combine the rest. The combination's remaining gain,
     discounted by how roughly it fits, is added to the run's present level. The result is
-    repeatable, and follows any change of the metric's unit.
+    repeatable, and follows any change of the metric's unit, except for its bounds.
+
+    Args:
+        target_pos: The report to forecast.
+        optimize_mode: "maximize" or "minimize".
+        bounded: Whether a curve that nears 0 stays on its side of it, and one that has risen
+            between 0 and 1, as an accuracy does, stays under 1.
     """
 
-    def __init__(self, target_pos: int, optimize_mode: str = "maximize") -> None:
+    def __init__(
+        self, target_pos: int, optimize_mode: str = "maximize", bounded: bool = True
+    ) -> None:
+        self.bounded = bounded
         self.target_pos = integer(target_pos, "target_pos", least=0)
         self.optimize_mode = parse_goal(optimize_mode, "optimize_mode")
 
@@ -72,7 +81,22 @@ class CurveModel:
         if forecast is None:
             return None
         forecast = Forecast(forecast.mean * unit, forecast.spread * abs(unit))
-        return forecast if all(map(math.isfinite, forecast)) else None
+        if not all(map(math.isfinite, forecast)):
+            return None
+        return self._within_bounds(forecast, history) if self.bounded else forecast
+
+    def _within_bounds(self, forecast: Forecast, history: Array) -> Forecast:
+        sign = -loss_sign(self.optimize_mode)
+        scores = sign * history[np.isfinite(history)]
+        if scores.max() <= 0:
+            bound = 0.0
+        elif scores.min() >= 0 and scores.max() <= 1:
+            bound = 1.0
+        else:
+            return forecast
+        if sign * forecast.mean <= bound:
+            return forecast
+        return Forecast(sign * bound + 0.0, min(forecast.spread, bound - float(scores[-1])))
 
 
 def _as_curve(history: ArrayLike) -> Array:

@@ -24,7 +24,10 @@ class StoppingPolicy(Policy):
         if self._assessor is None:
             return None
         self._assessor.trial_plan(trial.id, plan.horizon, plan.reports_per_epoch)
-        if is_good(self._assessor.assess_trial(trial.id, list(trial.values))):
+        if plan.schedule is not None:
+            self._assessor.trial_schedule(trial.id, plan.schedule)
+        verdict = self._assessor.assess_trial(trial.id, list(trial.values))
+        if is_good(verdict) or trial.steps <= plan.warm_up_steps:
             return None
         if trial.other_goals and holds_its_own(trial, self._trials):
             return None
