@@ -1,0 +1,224 @@
+"""Keeps the weights that a trial's best score was measured with."""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import pathlib
+import time
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule, Trainer
+
+from lightning_hpo.compat import loops, private
+from lightning_hpo.compat.tensors import unwrap
+from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.runtime.recovery.hooks import side_effects_undone
+from lightning_hpo.runtime.recovery.pacing import BYTES_PER_SECOND, SHARE
+from lightning_hpo.runtime.recovery.state.arrays import tensor_checksum
+from lightning_hpo.storage.checkpoints import TrialFiles
+from lightning_hpo.storage.files import replacing
+
+Weights = dict[str, Any]
+_ONLY_FOR_TRAINING = ("optimizer_states", "lr_schedulers", "callbacks", "current_model_state")
+_ALWAYS_COPIED_BYTES = 2**25
+_GRACE_SECONDS = 0.1
+# Plain data that ends up in checkpoints unnoticed, such as a learning rate from `np.cos`.
+_PLAIN_DATA: list[Any] = [
+    argparse.Namespace,
+    type(pathlib.Path()),
+    np.ndarray,
+    np.dtype,
+    np.float64(0).__reduce__()[0],
+    np.zeros(0).__reduce__()[0],
+    *{type(np.dtype(code)) for code in np.typecodes["AllInteger"] + np.typecodes["Float"] + "?"},
+]
+
+
+class BestWeights:
+    """Writes each best step's weights at once, or holds them while writing would take too long.
+
+    Args:
+        files: The trial's folder.
+    """
+
+    def __init__(self, files: TrialFiles) -> None:
+        self._files = files
+        self._scored: _ScoredWeights | None = None
+        self._held: tuple[int, dict[str, Any]] | None = None
+        self._began = time.monotonic()
+        self._seconds_spent = 0.0
+        self._bytes_per_second = BYTES_PER_SECOND
+
+    def watch(self, trainer: Trainer) -> None:
+        """Call this before `fit`, to see which weights its validations use."""
+        if not loops.is_sharded(trainer):
+            self._scored = _ScoredWeights(trainer)
+
+    def exclude(self, seconds: float) -> None:
+        """These were spent waiting, not training."""
+        self._began += seconds
+
+    def keep(self, trainer: Trainer, step: int) -> None:
+        """On all ranks, from `on_validation_end` or `on_train_epoch_end`."""
+        scored = self._scored.take() if self._scored else None
+        with side_effects_undone(trainer):
+            whole = loops.dump_checkpoint(trainer, scored)
+            checkpoint = {k: v for k, v in whole.items() if k not in _ONLY_FOR_TRAINING}
+            weights = checkpoint.get("state_dict", {})
+            # A hook may have put in other weights, such as an average that was not scored.
+            for name, value in _tensors(scored or {}).items():
+                if getattr(weights.get(name), "shape", None) == value.shape:
+                    weights[name] = value
+            if trainer.is_global_zero:
+                self._keep(checkpoint, step)
+
+    def keep_module(self, module: Any, step: int) -> None:
+        """For a loop without a Trainer. The module may be compiled, or wrapped by Fabric or DDP."""
+        module = unwrap(module)
+        weights = {k.replace("_orig_mod.", ""): v for k, v in module.state_dict().items()}
+        checkpoint = {"state_dict": weights} | loops.describe_module(module)
+        if not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0:
+            self._keep(checkpoint, step)
+
+    def _keep(self, checkpoint: dict[str, Any], step: int) -> None:
+        spare = self._held[1].get("state_dict", {}) if self._held else {}
+        weights = checkpoint.get("state_dict", {})
+        seconds = self._seconds_spent + _size(weights) / self._bytes_per_second
+        self._held = None
+        if seconds <= SHARE * (time.monotonic() - self._began) + _GRACE_SECONDS:
+            self._write(checkpoint, step)
+            return
+        rest = {key: _frozen(value) for key, value in checkpoint.items() if key != "state_dict"}
+        self._held = step, rest | {"state_dict": _copy_to_host(weights, spare)}
+
+    def flush(self) -> None:
+        """Write the weights that are held in memory, if any are."""
+        if self._held is not None:
+            step, checkpoint = self._held
+            self._write(checkpoint, step)
+            self._held = None
+
+    def prune(self, keep: Collection[int]) -> None:
+        """Remove the files of all other steps."""
+        self._files.remove("best", keep)
+
+    def _write(self, checkpoint: dict[str, Any], step: int) -> None:
+        began = time.monotonic()
+        with replacing(self._files.checkpoint("best", step), sync=False) as file:
+            torch.save(checkpoint, file)
+            size = file.tell()
+        seconds = max(time.monotonic() - began, 1e-6)
+        self._seconds_spent += seconds
+        self._bytes_per_second = size / seconds
+
+
+class _ScoredWeights:
+    """Copies the weights as a validation's first step sees them, if hooks may swap them out."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._copy: Weights = {}
+        self._copied_at: int | None = None
+        self._before: dict[str, int] | None = None  # checksums, until the first step
+        self._scored: dict[str, int] = {}
+        self._has_changed_after: bool | None = None  # None until a validation has shown it
+        loops.around_validation(trainer, self._before_validation, self._after_validation)
+        loops.surround(trainer.strategy, "validation_step", before=self._before_step)
+
+    def _weights(self) -> Weights:
+        """Without `state_dict`, whose hooks are the user's."""
+        model = self._trainer.lightning_module
+        tensors = (
+            *model.named_parameters(remove_duplicate=False),
+            *model.named_buffers(remove_duplicate=False),
+        )
+        return {name: each for name, each in tensors if not torch.nn.parameter.is_lazy(each)}
+
+    def _checksums(self) -> dict[str, int]:
+        weights = self._weights()
+        if _size(weights) <= _ALWAYS_COPIED_BYTES:
+            return {}
+        return {name: tensor_checksum(each, sample_size=64) for name, each in weights.items()}
+
+    def _before_validation(self) -> None:
+        if self._trainer.is_global_zero and not self._trainer.sanity_checking:
+            self._before, self._copied_at = self._checksums(), None
+
+    def _before_step(self) -> None:
+        if self._before is None:
+            return
+        self._scored = self._checksums()
+        is_stable = self._scored == self._before and self._has_changed_after is False
+        if not self._scored or not is_stable:
+            self._copy = _copy_to_host(self._weights(), self._copy)
+            self._copied_at = private.batches_done(self._trainer)
+        else:
+            self._copy = {}
+        self._before = None
+
+    def _after_validation(self) -> None:
+        if self._scored:
+            self._has_changed_after = self._has_changed_after or self._checksums() != self._scored
+
+    def take(self) -> Weights | None:
+        """None if the model's present weights are the ones."""
+        return self._copy if self._copied_at == private.batches_done(self._trainer) else None
+
+
+def _tensors(weights: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    return {name: each for name, each in weights.items() if isinstance(each, torch.Tensor)}
+
+
+def _size(weights: Mapping[str, Any]) -> int:
+    return sum(each.numel() * each.element_size() for each in _tensors(weights).values())
+
+
+def _copy_to_host(weights: Weights, spare: Weights) -> Weights:
+    """Into the spare tensors where they fit, since fresh memory is several times slower."""
+    copies = copy.copy(weights)  # with the versions that a state dict carries
+    tied: dict[Any, torch.Tensor] = {}
+    used: set[int] = set()
+    for name, value in weights.items():
+        if type(value) not in (torch.Tensor, torch.nn.Parameter) or value.layout != torch.strided:
+            copies[name] = copy.deepcopy(value)
+            continue
+        key = (value.data_ptr(), value.shape, value.stride(), value.dtype)
+        if key not in tied:
+            old = spare.get(name)
+            fits = isinstance(old, torch.Tensor) and id(old) not in used
+            if old is None or not fits or (old.shape, old.dtype) != (value.shape, value.dtype):
+                old = torch.empty(value.shape, dtype=value.dtype, device="cpu")
+            tied[key] = old.copy_(value.detach())
+            used.add(id(old))
+        copies[name] = tied[key]
+    return copies
+
+
+def _frozen(value: Any) -> Any:
+    """A copy of the collections and tensors. Other objects, such as data sets, are shared."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().to("cpu", copy=True)
+    if type(value) in (list, tuple):
+        return type(value)(map(_frozen, value))
+    if isinstance(value, dict):
+        frozen = copy.copy(value)
+        frozen.update({key: _frozen(each) for key, each in value.items()})
+        return frozen
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def load_initial_weights(model: LightningModule, path: str | Path) -> None:
+    """From a Lightning checkpoint or a bare state dict. No code in the file is run."""
+    try:
+        with torch.serialization.safe_globals(_PLAIN_DATA):
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise ConfigError(
+            f"{path} cannot be loaded as weights: {error}", ("model_load_path",)
+        ) from None
+    model.load_state_dict(checkpoint.get("state_dict", checkpoint))
