@@ -21,7 +21,9 @@ from hypothesis import strategies as st
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.demos.boring_classes import BoringModel
 
+from lightning_hpo.core.arguments import Command
 from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.runtime.options import environment_for
 from lightning_hpo.runtime.view import Project, View, links, own_files, prepare_process, sources
 from lightning_hpo.runtime.view.outside import guarding_saves, keep_outside_folders_apart
 
@@ -342,6 +344,16 @@ def test_another_program_never_changes_a_file_silently(sweep, name):
         before = contents(sweep.top)
         sweep.run(0, code)
         assert contents(sweep.top) == before and sweep.own(0) == {name: b"mine\n"}
+
+
+def test_a_python_under_a_shell_is_guarded_from_its_start(linked):
+    def code(view):
+        variables = os.environ | environment_for(Command(("bash",), None, {}), {}, linked.folder)
+        save = "open('data/rows.csv', 'w'); import torch; torch.save(0, 'model.pt')"
+        subprocess.run([sys.executable, "-c", save], env=variables, check=True)
+
+    linked.run(0, code)
+    assert set(linked.own(0)) == {"model.pt", "data/rows.csv"}
 
 
 def test_an_absolute_path_does_not_reach_the_users_file(sweep):

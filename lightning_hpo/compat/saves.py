@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torch import serialization
+_actions: list[Callable[[Any], None]] = []
+_is_patched = False
 
 
 @contextmanager
 def before_torch_save(action: Callable[[Any], None]) -> Iterator[None]:
-    """Show `action` each path or file that is saved to, however `save` was imported."""
-    original = serialization._open_zipfile_writer
-
-    def open_writer(target: Any) -> Any:
-        action(target)
-        return original(target)
-
-    serialization._open_zipfile_writer = open_writer  # type: ignore[assignment]
+    """Show `action` each path or file that is saved to, however and whenever torch is imported."""
+    if not _patch():
+        sys.addaudithook(lambda event, _: event == "import" and _patch())
+    _actions.append(action)
     try:
         yield
     finally:
-        serialization._open_zipfile_writer = original
+        _actions.remove(action)
+
+
+def _patch() -> bool:
+    global _is_patched
+    names = getattr(sys.modules.get("torch.serialization"), "__dict__", {})
+    if not _is_patched and "_open_zipfile_writer" in names:
+        original = names["_open_zipfile_writer"]
+
+        def open_writer(target: Any) -> Any:
+            for action in reversed(_actions):
+                action(target)
+            return original(target)
+
+        names["_open_zipfile_writer"], _is_patched = open_writer, True
+    return _is_patched

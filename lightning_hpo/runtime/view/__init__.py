@@ -5,6 +5,6 @@ Paths are plain strings here: a view handles hundreds of them in the few millise
 
 from lightning_hpo.runtime.view.overlay import prepare_process
 from lightning_hpo.runtime.view.project import Project
-from lightning_hpo.runtime.view.view import View
+from lightning_hpo.runtime.view.view import View, join_from_the_start
 
-__all__ = ["Project", "View", "prepare_process"]
+__all__ = ["Project", "View", "join_from_the_start", "prepare_process"]

@@ -10,9 +10,10 @@ from typing import Any
 
 from lightning_hpo.runtime.view.layout import Layout
 from lightning_hpo.runtime.view.paths import is_within, is_within_any, realpath
-from lightning_hpo.runtime.view.sources import LIBRARIES, OUR_PACKAGE
+from lightning_hpo.runtime.view.sources import LIBRARIES
 
 _MISSING = object()
+_LIBRARY_PREFIXES = tuple(folder + os.sep for folder in LIBRARIES)
 
 
 @contextmanager
@@ -57,7 +58,7 @@ def setting(names: MutableMapping[str, Any], name: str, value: Any) -> Iterator[
 def _move_loaded_modules(in_view: Callable[[str], str], undo: ExitStack) -> None:
     """Their submodules, and the files that they find beside themselves, are then the view's."""
     for names, file in _loaded_files():
-        if not file.startswith((*LIBRARIES[:-1], OUR_PACKAGE + os.sep)) and in_view(file) != file:
+        if in_view(file) != file:
             undo.enter_context(setting(names, "__file__", in_view(file)))
             if isinstance(names.get("__path__"), list):
                 folders = list(map(in_view, names["__path__"]))
@@ -65,10 +66,19 @@ def _move_loaded_modules(in_view: Callable[[str], str], undo: ExitStack) -> None
 
 
 def _loaded_files() -> Iterator[tuple[dict[str, Any], str]]:
-    for module in list(sys.modules.values()):
-        names = getattr(module, "__dict__", {})  # asking a lazy module for more would load it
-        if isinstance(names.get("__file__"), str):
-            yield names, names["__file__"]
+    """The user's modules. A fork pays for each module that it touches, so libraries are skipped."""
+    is_a_library: dict[str, bool] = {}
+    for name in list(sys.modules):
+        package = name.partition(".")[0]
+        if package not in is_a_library:
+            is_a_library[package] = _file_of(package).startswith(_LIBRARY_PREFIXES)
+        if not is_a_library[package] and _file_of(name):
+            yield vars(sys.modules[name]), _file_of(name)
+
+
+def _file_of(module: str) -> str:
+    names = getattr(sys.modules.get(module), "__dict__", {})  # a lazy module would load for more
+    return str(names.get("__file__") or "")
 
 
 def _forget_modules_in(tree: str) -> None:

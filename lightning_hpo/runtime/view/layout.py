@@ -11,6 +11,8 @@ from lightning_hpo.runtime.view.paths import is_within, is_within_any, rebased
 from lightning_hpo.runtime.view.project import Project
 from lightning_hpo.storage.files import replacing
 
+SCAFFOLD = ".view"
+
 
 @dataclass(frozen=True)
 class ViewState:
@@ -32,7 +34,7 @@ class Layout:
         self.project, self.directory = project, directory
         self.working_directory = project.working_directory
         self.sweep = str(project.copy.parent)
-        self.scaffold = os.path.join(directory, ".view")
+        self.scaffold = os.path.join(directory, SCAFFOLD)
         self.tree = self.part("tree")
         self.upper = self.part("upper")
         self.home = self.mirrored(self.working_directory)

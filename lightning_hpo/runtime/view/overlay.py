@@ -10,6 +10,7 @@ import errno
 import functools
 import hashlib
 import os
+import re
 import shutil
 import stat
 import sys
@@ -127,6 +128,7 @@ def moving_across_mounts(rename: Callable[..., None]) -> Callable[..., None]:
 
 def _mount_layers(layout: Layout, hidden_files: list[str]) -> None:
     here, point = layout.working_directory, _mount_point(layout)
+    clean_up(layout)  # after a sweep that was killed, and whose folder was then removed
     os.mkdir(point, 0o700)
     _mount("tmpfs", point, "tmpfs", options="mode=700")
     for name in ("root", "code", "empty"):
@@ -177,8 +179,9 @@ def _suits_an_overlay(folder: str) -> bool:
     if os.geteuid() != 0 and (owner.st_uid, owner.st_gid) != (os.geteuid(), os.getegid()):
         return False
     with open("/proc/self/mounts", "rb") as mounts:
-        points = [line.split()[1].decode("unicode_escape").encode("latin-1") for line in mounts]
-    return not any(point.startswith(os.fsencode(folder).rstrip(b"/") + b"/") for point in points)
+        points = [line.split()[1] for line in mounts]
+    escaped = re.sub(rb"[ \t\n\\]", lambda match: b"\\%03o" % ord(match[0]), os.fsencode(folder))
+    return not any(point.startswith(escaped.rstrip(b"/") + b"/") for point in points)
 
 
 def _mount_point(layout: Layout) -> str:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-import sys
+import pickle
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from lightning_hpo.compat.saves import before_torch_save
 from lightning_hpo.core.errors import ConfigError, SweepError
 from lightning_hpo.runtime.view import breaches, overlay, own_files, writes
 from lightning_hpo.runtime.view.claims import Claims
 from lightning_hpo.runtime.view.guard import Guard
 from lightning_hpo.runtime.view.imports import importing_from, setting
-from lightning_hpo.runtime.view.layout import Layout, ViewState
+from lightning_hpo.runtime.view.layout import SCAFFOLD, Layout, ViewState
 from lightning_hpo.runtime.view.links import LinkTree
 from lightning_hpo.runtime.view.paths import (
     append_paths,
@@ -28,8 +29,9 @@ from lightning_hpo.runtime.view.project import Project, always_shared
 from lightning_hpo.runtime.view.sharing import Sharing
 
 _ENTERED_VARIABLE = "LIGHTNING_HPO_IN_VIEW"  # tells a child that it was born in the view
+_PROJECT_FILE = "project"
 _SECONDS_TO_WAIT_FOR_A_VIEW = 120
-_for_ever = ExitStack()
+_for_ever, _guards = ExitStack(), ExitStack()
 
 
 class View:
@@ -69,7 +71,8 @@ class View:
                 overlay.join(state.pid)
             self._move_in(_for_ever)
         self._sharing.take_over()
-        self._guard(_for_ever)
+        _guards.close()  # those of `join_from_the_start`
+        self._guard(_guards)
 
     def path(self, word: str) -> str:
         """A word of the command, with the script or config that it names taken from the view."""
@@ -182,6 +185,7 @@ class View:
         LinkTree(layout, shared).build(self._is_overlay, hidden)
         for path in sorted(shared):
             self._sharing.add(path)
+        Path(layout.scaffold, _PROJECT_FILE).write_bytes(pickle.dumps(layout.project))
         layout.write_state(ViewState(os.getpid(), self._is_overlay))
 
     def _use(self, is_overlay: bool) -> None:
@@ -212,12 +216,7 @@ class View:
         else:
             resolve = guard.staying_in_view(os.path.realpath)
             undo.enter_context(setting(vars(os.path), "realpath", resolve))
-        if "torch" in sys.modules:
-            from lightning_hpo.compat.saves import before_torch_save
-
-            undo.enter_context(
-                before_torch_save(lambda f: writes.announce(f, writes.Access.REPLACE))
-            )
+        undo.enter_context(before_torch_save(lambda f: writes.announce(f, writes.Access.REPLACE)))
 
     def _wait_for_state(self) -> ViewState:
         deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_VIEW
@@ -231,3 +230,11 @@ class View:
     def _names(self, paths: list[str]) -> str:
         first = os.path.relpath(paths[0], self._layout.working_directory)
         return first if len(paths) == 1 else f"{first} (and {len(paths) - 1} more)"
+
+
+def join_from_the_start() -> None:
+    """Guard a Python that a trial's shell script starts, before any of its code has run."""
+    directory = os.environ.get(_ENTERED_VARIABLE)
+    if directory is not None:
+        project = pickle.loads(Path(directory, SCAFFOLD, _PROJECT_FILE).read_bytes())
+        View(project, Path(directory)).join()
