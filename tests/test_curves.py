@@ -148,15 +148,16 @@ def test_the_spread_covers_most_outcomes_and_narrows():
 @quick
 @given(learning_curves(), st.sampled_from([1e-200, 1e-6, 0.3, 100, 1e200]))
 def test_a_forecast_follows_the_unit(history, unit):
-    mean, spread = CurveModel(50).forecast(history * unit)
-    assert (mean / unit, spread / unit) == pytest.approx(CurveModel(50).forecast(history), rel=1e-5)
+    model = CurveModel(50, bounded=False)
+    mean, spread = model.forecast(history * unit)
+    assert (mean / unit, spread / unit) == pytest.approx(model.forecast(history), rel=1e-5)
 
 
 @quick
 @given(learning_curves())
 def test_minimising_mirrors_maximising(history):
-    mean, spread = CurveModel(50, "minimize").forecast(2 - history)
-    assert (2 - mean, spread) == pytest.approx(CurveModel(50).forecast(history), rel=1e-5)
+    mean, spread = CurveModel(50, "minimize").forecast(-history)
+    assert (-mean, spread) == pytest.approx(CurveModel(50).forecast(history), rel=1e-5)
 
 
 @pytest.mark.filterwarnings("error")
