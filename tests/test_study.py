@@ -349,3 +349,13 @@ def test_odd_values_are_taken_or_refused_and_the_study_goes_on(calls):
         assert {type(value) for value in trial.values} <= {float}
         assert type(trial.horizon) in (int, type(None))
     assert math.isfinite(study.spent)
+
+
+def test_a_score_at_the_end_overrides_the_curve():
+    study = Study(LINE, sampler="bayes")
+    first, second = study.ask(), study.ask()
+    study.report(first.id, 1, HORIZON)
+    study.report(second.id, 2, HORIZON)
+    study.finish(first.id, score=3)
+    assert (first.score, study.leader) == (3, second)
+    assert study.sampler.history.losses.tolist() == [[3]]

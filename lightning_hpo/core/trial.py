@@ -122,8 +122,10 @@ class Trial:
 
     @property
     def score(self) -> float | None:
-        """The value that counts, unless the trial is scored at its end."""
-        return self.final_score if self.is_scored_at_end else self.curve_score
+        """The score that it gave at its end, if any; else its curve's, unless that is no score."""
+        if self.is_scored_at_end or self.final_score is not None:
+            return self.final_score
+        return self.curve_score
 
     @property
     def loss(self) -> float:

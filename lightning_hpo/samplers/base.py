@@ -92,7 +92,7 @@ class HyperoptSampler(ABC):
         """A trial has its configuration, from here or elsewhere, in place of `before`."""
 
     def trial_rescored(self, sampled_parameters: dict[str, Any], metric_score: Any) -> None:  # noqa: B027
-        """A paused trial has trained on, so the score of its `update` is outdated."""
+        """A trial has trained on or given a score at its end, so its `update` is outdated."""
 
     def accept_guide(self, guide: Guide) -> None:  # noqa: B027
         """The study offers its own order of candidates, from a model of the trials' curves."""

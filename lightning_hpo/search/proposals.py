@@ -83,13 +83,13 @@ class Proposals:
     def tell(self, trial: Trial) -> None:
         """The trial has ended or paused; most that pause never go on, so this cannot wait."""
         score = trial.score
-        if self._pauses and trial.values:  # one that is left paused gets no score on another split
-            score = trial.curve_score
+        if self._pauses and trial.is_scored_at_end and trial.values:
+            score = trial.curve_score  # one that is left paused gets no score on the other split
         if trial.state is State.FAILED:
             score = None
         scores = (score, *trial.other_scores) if trial.other_goals else score
         if trial.id in self._told:
-            if self._pauses:
+            if trial.fraction == 1:
                 self.sampler.trial_rescored(trial.parameters, scores)
             return
         self._told.add(trial.id)
