@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from enum import Enum, auto
 
 from lightning_hpo.runtime.placement import Gpu, Usage
 from lightning_hpo.workers.hardware.concurrency import Concurrency
@@ -14,12 +13,6 @@ LEAST_CLAIM_MB = 100.0
 PEAK_MARGIN = 1.25  # the allocator's peak varies from epoch to epoch
 
 
-class State(Enum):
-    RUNNING = auto()
-    WAITING = auto()
-    LEAVING = auto()  # it has been let go, and its process is still there
-
-
 @dataclass
 class Resident:
     """A trial that has a process on a device."""
@@ -27,7 +20,7 @@ class Resident:
     claim_mb: float  # what is kept for it while it runs; infinite if it needs the device to itself
     threads: int
     placed_at: float
-    state: State = State.RUNNING
+    is_waiting: bool = False
     usage: Usage | None = None
     cap_mb: float | None = None  # the latest that it was given
     is_alone: bool = False  # whether it was given the whole device
@@ -35,7 +28,7 @@ class Resident:
 
     @property
     def taken_mb(self) -> float:
-        if self.state is State.RUNNING:
+        if not self.is_waiting:
             return CONTEXT_MB + self.claim_mb
         return CONTEXT_MB + (self.usage.held_mb if self.usage else self.claim_mb)
 
@@ -60,12 +53,9 @@ class Device:
     def __str__(self) -> str:
         return " + ".join(map(str, self.gpus))
 
-    def in_state(self, *states: State) -> dict[int, Resident]:
-        return {key: each for key, each in self.residents.items() if each.state in states}
-
     @property
     def running(self) -> dict[int, Resident]:
-        return self.in_state(State.RUNNING)
+        return {key: each for key, each in self.residents.items() if not each.is_waiting}
 
     def room_mb(self, beside: list[Resident]) -> float:
         """What one more process could allocate beside these."""

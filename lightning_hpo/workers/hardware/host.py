@@ -24,8 +24,7 @@ class _MemoryGroup:
 
     def available_mb(self) -> float:
         """The page cache counts as used, but would give way."""
-        lines = self.usage_file.with_name("memory.stat").read_text().splitlines()
-        stats = dict(line.split() for line in lines)
+        stats = _counters(self.usage_file.with_name("memory.stat"))
         cache = sum(int(stats.get(key, 0)) for key in self.cache_keys)
         return self.limit_mb - (int(self.usage_file.read_text()) - cache) / MB
 
@@ -45,6 +44,12 @@ class Host:
     def available_mb(self) -> float:
         """What could be allocated now."""
         return self.total_mb
+
+    def oom_kills(self) -> int:
+        """How many processes the kernel has killed for memory, in any cgroup."""
+        with suppress(OSError, KeyError):
+            return int(_counters(Path("/proc/vmstat"))["oom_kill"])
+        return 0
 
     @staticmethod
     def here(root: Path = Path("/")) -> Host:
@@ -76,6 +81,10 @@ class _ThisHost(Host):
             used_mb = host_memory_mb([process, *process.children(recursive=True)])
             amounts.append(self.total_mb - used_mb)
         return max(min(amounts), 0.0)
+
+
+def _counters(path: Path) -> dict[str, str]:
+    return dict(line.split() for line in path.read_text().splitlines())
 
 
 def _variable(name: str) -> float:

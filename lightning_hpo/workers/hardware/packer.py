@@ -7,13 +7,7 @@ from collections.abc import Sequence
 
 from lightning_hpo.core.text import counted
 from lightning_hpo.runtime.placement import DeviceFault, Gpu, Placement, Usage
-from lightning_hpo.workers.hardware.device import (
-    CONTEXT_MB,
-    LEAST_CLAIM_MB,
-    Device,
-    Resident,
-    State,
-)
+from lightning_hpo.workers.hardware.device import CONTEXT_MB, LEAST_CLAIM_MB, Device, Resident
 from lightning_hpo.workers.hardware.host import Host
 from lightning_hpo.workers.hardware.needs import Needs
 from lightning_hpo.workers.hardware.retries import Retries
@@ -107,7 +101,7 @@ class Packer:
         device = self._homes[trial_id]
         if usage is not None:
             self._record(trial_id, device, usage)
-        device.residents[trial_id].state = State.WAITING
+        device.residents[trial_id].is_waiting = True
         device.concurrency.stop(trial_id, self._now, self._slots.most_on(device))
 
     def remove(self, trial_id: int) -> None:
@@ -120,18 +114,12 @@ class Packer:
 
     def to_let_go(self, waiting: Sequence[int]) -> list[int]:
         """Which of these waiting trials, given likeliest first, must give up their memory."""
-        for device in dict.fromkeys(self._homes.values()):
-            first = self._first_in_queue(device)
-            for trial_id in reversed(waiting):
-                resident = device.residents.get(trial_id)
-                if resident and trial_id not in self._queue and self._is_crowded(device, first):
-                    resident.state = State.LEAVING
-        return [
-            trial_id
-            for trial_id in waiting
-            if trial_id in self._homes
-            and self._homes[trial_id].residents[trial_id].state is State.LEAVING
-        ]
+        leaving: list[int] = []
+        for trial_id in reversed(waiting):
+            device = self._homes.get(trial_id)
+            if device and trial_id not in self._queue and self._is_crowded(device, leaving):
+                leaving.append(trial_id)
+        return leaving
 
     def spares(self) -> list[tuple[Gpu, ...]]:
         """The GPUs of each spare process that should be ready now. Others should be ended."""
@@ -259,27 +247,26 @@ class Packer:
         if device.fits(self._claim_mb(trial_id, device), others):
             return True
         # If all that are in its way are themselves in the queue, nothing would ever move.
-        return all(key in self._queue for key in device.residents if key != trial_id) and not any(
-            each.state is not State.WAITING for each in others
-        )
+        return not device.running and device.residents.keys() <= self._queue.keys()
 
     def _admit(self, trial_id: int, device: Device) -> Placement:
         self._queue.pop(trial_id, None)
         claim_mb = self._claim_mb(trial_id, device)
         new = Resident(claim_mb, self._slots.threads(), self._now)
         resident = device.residents.setdefault(trial_id, new)
-        resident.state, resident.claim_mb = State.RUNNING, claim_mb
+        resident.is_waiting, resident.claim_mb = False, claim_mb
         resident.is_alone = claim_mb == math.inf and len(device.residents) == 1
         self._homes[trial_id] = device
         device.concurrency.start(trial_id, self._now)
         return Placement(device.gpus, resident.threads, self.cap_mb(trial_id), resident.is_alone)
 
-    def _is_crowded(self, device: Device, first: int | None) -> bool:
+    def _is_crowded(self, device: Device, leaving: list[int]) -> bool:
         """Whether waiting trials hold memory that the running ones, or the next, will need."""
-        staying = device.in_state(State.RUNNING, State.WAITING)
-        if first is not None:
+        staying = {key: each for key, each in device.residents.items() if key not in leaving}
+        first = self._first_in_queue(device)
+        if first is not None and self._slots.free() and self._has_slot(first, device):
             claim_mb = self._claim_mb(first, device)
-            could_run = self._has_slot(first, device) and self._slots.free() > 0
-            if could_run and device.fits(claim_mb, list(device.running.values())):
-                return not device.fits(claim_mb, [r for key, r in staying.items() if key != first])
+            if device.fits(claim_mb, list(device.running.values())):
+                staying.pop(first, None)
+                return not device.fits(claim_mb, list(staying.values()))
         return bool(device.running) and device.room_mb(list(staying.values())) < -CONTEXT_MB
