@@ -16,7 +16,7 @@ Array = NDArray[np.float64]
 
 _USUAL_SCALE = 0.3  # times the root of the dimension, since distances grow so
 _USUAL_NOISE = 0.06
-_TUNING_STEPS = 8
+_TUNING_STEPS, _FREE_TUNING_STEPS = 8, 14
 _PRIOR_POINTS = 4  # how many points the prior's amplitude is worth
 
 _thread_pools = functools.cache(ThreadpoolController)
@@ -46,31 +46,39 @@ class Kernel:
         distance = np.sqrt(5 * np.abs(squared))
         return np.asarray((1 + distance + 5 / 3 * squared) * np.exp(-distance))
 
-    def tuned(self, points: Array, targets: Array) -> Kernel:
+    def tuned(self, points: Array, targets: Array, freely: bool = False) -> Kernel:
         """The likeliest kernel, under log-normal priors around this one.
 
-        It is found by Rprop, whose step needs no line search.
+        It is found by Rprop, whose step needs no line search. `freely` is for targets that are
+        not ranks: their level and amplitude may be any, and their noise is far less certain.
         """
         count, prior = len(targets), np.log([*self.scales, self.noise])
         gaps = (points[:, None] - points).reshape(count**2, points.shape[1]) ** 2
         gaps[:, self.unordered] = gaps[:, self.unordered] > 0
         logs, steps, last = prior, np.full_like(prior, 0.4), 0 * prior
-        for _ in range(_TUNING_STEPS):
-            signs = np.sign(_likelihood_gradient(logs, gaps, targets) - (logs - prior))
+        doubts = np.append(np.ones(len(self.scales)), 2 if freely else 1)
+        for _ in range(_FREE_TUNING_STEPS if freely else _TUNING_STEPS):
+            signs = np.sign(
+                _likelihood_gradient(logs, gaps, targets, freely) - (logs - prior) / doubts**2
+            )
             steps *= np.where(signs * last < 0, 0.5, 1.1)
             logs, last = logs + signs * steps, signs
         return replace(self, scales=np.exp(logs[:-1]), noise=math.exp(logs[-1]))
 
 
-def _likelihood_gradient(logs: Array, gaps: Array, targets: Array) -> Array:
+def _likelihood_gradient(logs: Array, gaps: Array, targets: Array, freely: bool) -> Array:
     """By the logarithm of each length scale, and then of the noise variance."""
     count, relevance, noise = len(targets), np.exp(-2 * logs[:-1]), math.exp(logs[-1])
     distance = np.sqrt(5 * gaps @ relevance).reshape(count, count)
     decay = np.exp(-distance)
     near = (1 + distance) * decay
-    precision = np.linalg.inv(near + distance**2 / 3 * decay + noise * np.eye(count))
+    offset_variance = 1 if freely else 0
+    precision = np.linalg.inv(
+        near + distance**2 / 3 * decay + noise * np.eye(count) + offset_variance
+    )
     weights = precision @ targets
-    misfit = (np.outer(weights, weights) - precision) / 2
+    amplitude = weights @ targets / count + 1e-12 if freely else 1
+    misfit = (np.outer(weights, weights) / amplitude - precision) / 2
     by_scale = (misfit * 5 / 3 * near).ravel() @ gaps * relevance
     return np.append(by_scale, noise * np.trace(misfit))
 
@@ -102,8 +110,9 @@ class Posterior:
         self.slope = float(prior.slope + leverage @ self._residuals)
         self.slope_variance = float(prior.slope_variance - leverage @ leverage)
         self.noise = kernel.noise
-        # How far the targets stray, relative to what the prior expects.
-        self.amplitude = float(_PRIOR_POINTS + (self._residuals**2).sum()) / (_PRIOR_POINTS + known)
+        # How far the targets stray, relative to what the prior expects; and that, drawn towards 1.
+        self.misfit = float((self._residuals**2).mean())
+        self.amplitude = (_PRIOR_POINTS + known * self.misfit) / (_PRIOR_POINTS + known)
 
     def predict(self, points: Array, covariates: Array) -> tuple[Array, Array]:
         """The mean and the variance at each point, without the noise."""
