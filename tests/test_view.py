@@ -187,7 +187,10 @@ def test_a_trial_sees_its_own_writes_and_nobody_else_does(sweep):
         assert glob.glob("*.ckpt") + glob.glob("ckpts/*") == ["ckpts/new.ckpt"]  # noqa: PTH207
         assert read("../data/far.csv") == "far" and read(".env") == "KEY=1"
 
-    sweep.run(0, code)
+    sweep.run(0, code, closes=False)
+    foreseen = set(sweep.view(0).files())
+    sweep.view(0).close()
+    assert foreseen == set(sweep.view(0).files())
     assert contents(sweep.top) == before
     assert set(sweep.own(0)) == {
         *("last.pt", "model.pt", ".hidden/deep/a.txt", "data/rows.csv", "viewed/model.py"),

@@ -31,13 +31,12 @@ def written_through(layout: Layout, tree: LinkTree, claims: Claims) -> list[str]
     """The user's files that have changed while the trial had a link to them, and used it."""
     began = os.stat(layout.origin_list).st_mtime_ns
     knows_use = _records_use_of_links(layout)
-    listed = read_paths(layout.copies_list)
-    copied = dict(zip(listed[::2], map(int, listed[1::2]), strict=False))
+    copied = layout.read_copies()
     changed = []
     for entry in walk(layout.tree):
         path, own = layout.original(entry.path), entry.stat(follow_symlinks=False)
         if not entry.is_symlink():
-            time = copied.get(entry.path[len(layout.tree) :], own.st_mtime_ns)
+            time = copied.get(entry.path, own.st_mtime_ns)
             if time != own.st_mtime_ns and tree.is_linked_to_copy(path):
                 changed.append(str(layout.project.stored(path)))
         elif knows_use and own.st_atime_ns == 0:

@@ -22,6 +22,8 @@ class Claims:
         self._trial = os.path.basename(layout.directory)
         self._folder = os.path.join(layout.sweep, ".claims")
         self._outputs_list = os.path.join(layout.directory, ".outside")
+        # On a cluster this travels with the trial, whereas each node has claims of its own.
+        self._claimed_list = os.path.join(layout.directory, ".outside-claimed")
         self._noted: set[str] = set()
         self.folders: list[str] = []  # those that have this trial's name
         self.is_suspended = False  # what `prepare_data` writes is for all
@@ -41,7 +43,7 @@ class Claims:
             if has_content:  # a file that is saved only once may be a cache, which others read
                 self._note_output(path)
             return
-        if owner is None and has_content:
+        if owner is None and has_content and path not in read_paths(self._claimed_list):
             self._refuse(path, "a file of yours")
         if owner is not None:
             if has_content or time.time() - record.stat().st_mtime < _SECONDS_FROM_CLAIM_TO_FILE:
@@ -51,6 +53,7 @@ class Claims:
         try:
             with record.open("x") as file:
                 file.write(self._trial)
+            append_paths(self._claimed_list, [path])
         except FileExistsError:
             self.claim(path)
 

@@ -7,7 +7,7 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from lightning_hpo.runtime.view.paths import is_within, is_within_any, rebased
+from lightning_hpo.runtime.view.paths import is_within, is_within_any, read_paths, rebased
 from lightning_hpo.runtime.view.project import Project
 from lightning_hpo.storage.files import replacing
 
@@ -39,7 +39,7 @@ class Layout:
         self.upper = self.part("upper")
         self.home = self.mirrored(self.working_directory)
         self.origin_list = self.part("origin")  # the working directory, which may move
-        self.copies_list = self.part("copies")  # the files that were put there, not written
+        self.copies_list = self.part("copies")
         self.shared_list = self.part("shared")
         self.refusals_list = self.part("refusals")
 
@@ -66,6 +66,11 @@ class Layout:
         if is_within(path, self.sweep) or (is_overlay and self.is_in_project(path)):
             return path
         return self.mirrored(path) if is_within_any(path, self.project.roots) else path
+
+    def read_copies(self) -> dict[str, int]:
+        """The files that were put in the tree, each with the time of change that it had then."""
+        listed = read_paths(self.copies_list)
+        return {self.tree + listed[at]: int(listed[at + 1]) for at in range(0, len(listed) - 1, 2)}
 
     def write_state(self, state: ViewState) -> None:
         with replacing(Path(self.part("state")), sync=False) as file:

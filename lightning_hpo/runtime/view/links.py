@@ -50,6 +50,9 @@ class LinkTree:
         folders = {folder for root in roots for folder in (*ancestors(root), root)}
         if is_overlay and is_within_any(layout.working_directory, roots):
             folders.update(ancestors(layout.working_directory))
+        for link, _ in layout.project.links:
+            if not (is_overlay and layout.is_in_project(link)):
+                folders.update(ancestors(link))
         for folder in sorted(folders):
             os.makedirs(layout.mirrored(folder), exist_ok=True)
         near = {os.path.dirname(root) for root in roots}
@@ -168,6 +171,11 @@ class LinkTree:
                 real.append(entry.name)
             else:
                 self._copy(entry.path, target, entry.name.endswith((".py", ".pyc")))
+        for link, destination in layout.project.links:
+            name = os.path.basename(link)
+            if os.path.dirname(link) == folder and name not in taken:
+                taken.add(name)
+                os.symlink(layout.reached(destination, self._is_overlay), os.path.join(place, name))
         entries = listing(folder, most or MOST_LINKS)
         if most is None:
             self._require_few(folder, entries)

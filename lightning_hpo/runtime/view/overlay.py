@@ -19,7 +19,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from lightning_hpo.runtime.view.layout import Layout
-from lightning_hpo.runtime.view.paths import is_within, realpath, rebased, remove, walk
+from lightning_hpo.runtime.view.paths import is_within, rebased, remove, walk
 
 KIND_VARIABLE = "LIGHTNING_HPO_VIEW"  # "links" does without namespaces
 
@@ -158,11 +158,11 @@ def _mount_layers(layout: Layout, hidden_files: list[str]) -> None:
 
 
 def _links(layout: Layout) -> dict[str, str]:
-    """The user's links to code outside, which have to lead to its copy."""
+    """The user's links to code, which have to lead to its copy."""
     return {
-        rebased(link, layout.working_directory, ""): layout.reached(realpath(link), True)
-        for link in layout.project.links
-        if layout.is_in_project(link) and not layout.is_in_project(realpath(link))
+        rebased(link, layout.working_directory, ""): layout.reached(target, True)
+        for link, target in layout.project.links
+        if layout.is_in_project(link)
     }
 
 
@@ -175,6 +175,8 @@ def _place_in_upper(layout: Layout, name: str, make: Callable[[str], None]) -> N
 
 def _suits_an_overlay(folder: str) -> bool:
     """It would hide the mounts below it, and cannot change what belongs to an unmapped owner."""
+    if not os.path.isdir(folder):  # as on a node of a cluster
+        return False
     owner = os.stat(folder)
     if os.geteuid() != 0 and (owner.st_uid, owner.st_gid) != (os.geteuid(), os.getegid()):
         return False

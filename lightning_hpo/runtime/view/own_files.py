@@ -42,31 +42,64 @@ def restore(layout: Layout) -> None:
             os.rename(os.path.join(layout.directory, kept), os.path.join(layout.upper, name))
     remove(os.path.join(layout.directory, _INDEX))
     for entry in walk(layout.upper):
-        if entry.is_file(follow_symlinks=False) and entry.stat().st_nlink > 1:  # see `_repeated`
+        if entry.is_file(follow_symlinks=False) and entry.stat().st_nlink > 1:  # see `repeated`
             os.replace(shutil.copy2(entry.path, layout.part("partial")), entry.path)
 
 
-def put_away(layout: Layout) -> list[str]:
-    """Take the view down. Returns the large files that another trial has too."""
+def put_away(layout: Layout) -> None:
+    """Take the view down."""
     if not os.path.isdir(layout.scaffold):
-        return []
+        return
     overlay.clean_up(layout)
     origin = next(iter(read_paths(layout.origin_list)), layout.working_directory)
     own = layout.upper if os.path.isdir(layout.upper) else layout.mirrored(origin)
-    listed = read_paths(layout.copies_list)
-    copies = {layout.tree + name: int(time) for name, time in zip(listed[::2], listed[1::2])}  # noqa: B905
+    copies = layout.read_copies()
     _prune(layout, own, origin, copies)
     for path in read_paths(layout.shared_list):
         if is_within(path, origin) and origin == layout.working_directory:
             hand_over(rebased(path, origin, own), path)
-    large = [rebased(e.path, own, "") for e in walk(own) if _size_of(e) >= LARGE_BYTES]
-    _move_out(layout, own)
+    index = _index_for(layout, own)
+    _write_index(os.path.join(layout.directory, _INDEX), _read_index(layout) | index)
+    for name, kept in index.items():
+        os.rename(os.path.join(own, name), os.path.join(layout.directory, kept))
     _prune(layout, layout.tree, layout.original(layout.tree), copies)
     if listing(layout.tree):
         outside = os.path.join(layout.directory, _OUTSIDE)
         shutil.copytree(layout.tree, outside, True, copy_function=os.replace, dirs_exist_ok=True)
     shutil.rmtree(layout.scaffold)
-    return sorted(name for name in large if _repeated(layout, name))
+
+
+def current_files(layout: Layout) -> dict[str, str]:
+    """Where each file is now, by the name that it will have once the view is taken down."""
+    found, directory = {}, layout.directory
+    for top in listing(directory):
+        inside = walk(top.path) if top.path != layout.scaffold and not top.is_symlink() else ()
+        found |= {rebased(e.path, directory, ""): e.path for e in (top, *inside) if e.is_file()}
+    state = layout.read_state()
+    if state is None:
+        return found
+    own = layout.upper if state.is_overlay else layout.home
+    index, used, copies = _index_for(layout, own), {}, layout.read_copies()
+    with suppress(FileNotFoundError, KeyError):  # the trial goes on meanwhile
+        for entry in walk(own):
+            if not entry.is_file(follow_symlinks=False) or "__pycache__" in entry.path:
+                continue
+            if not _is_unchanged(entry, rebased(entry.path, own, layout.working_directory), copies):
+                name, separator, rest = rebased(entry.path, own, "").partition(os.sep)
+                found[index[name] + separator + rest], used[name] = entry.path, index[name]
+    if used:
+        with suppress(FileNotFoundError):
+            _write_index(layout.part("index"), used)
+            found[_INDEX] = layout.part("index")
+    return found
+
+
+def repeated(layout: Layout) -> list[str]:
+    """The large files that another trial has left too. The two then share their space on disk."""
+    own = (top for top in listing(layout.directory) if not _is_ours(top.name))
+    entries = (e for top in own for e in (top, *(() if top.is_symlink() else walk(top.path))))
+    large = (rebased(e.path, layout.directory, "") for e in entries if _size_of(e) >= LARGE_BYTES)
+    return sorted(name for name in large if _is_repeated(layout, name))
 
 
 def empty(layout: Layout) -> None:
@@ -104,7 +137,9 @@ def _prune(layout: Layout, folder: str, origin: str, copies: dict[str, int]) -> 
 def _is_scaffolding(layout: Layout, target: str, original: str) -> bool:
     if target in (original, overlay.underneath(layout, original)):
         return True
-    is_the_users_link = os.path.islink(original) and target.endswith(realpath(original))
+    is_the_users_link = (original, target) in layout.project.links or (
+        os.path.islink(original) and target.endswith(realpath(original))
+    )
     return is_the_users_link or f"{os.sep}.view{os.sep}" in target
 
 
@@ -136,9 +171,8 @@ def _keep_bytecode(layout: Layout, cache: str, origin: str) -> None:
             link_or_copy(entry.path, target)
 
 
-def _move_out(layout: Layout, own: str) -> None:
-    names = [entry.name for entry in listing(own)]
-    index = _read_index(layout)  # there is one if an earlier attempt was cut short
+def _index_for(layout: Layout, own: str) -> dict[str, str]:
+    names, index = {entry.name for entry in listing(own)}, {}
     for name in names:
         kept = name
         while _is_ours(kept) or os.path.lexists(os.path.join(layout.directory, kept)):
@@ -146,11 +180,13 @@ def _move_out(layout: Layout, own: str) -> None:
             while kept in names:
                 kept = f"own-{kept}"
         index[name] = kept
-    if names:
-        with replacing(Path(layout.directory, _INDEX), sync=False) as file:
+    return index
+
+
+def _write_index(path: str, index: dict[str, str]) -> None:
+    if index:
+        with replacing(Path(path), sync=False) as file:
             file.write(json.dumps(index).encode())
-    for name in names:
-        os.rename(os.path.join(own, name), os.path.join(layout.directory, index[name]))
 
 
 def _read_index(layout: Layout) -> dict[str, str]:
@@ -163,13 +199,14 @@ def _size_of(entry: os.DirEntry[str]) -> int:
     return entry.stat().st_size if entry.is_file(follow_symlinks=False) else 0
 
 
-def _repeated(layout: Layout, name: str) -> bool:
-    """Whether another trial has left the same file. The two then share their space on disk."""
+def _is_repeated(layout: Layout, name: str) -> bool:
     own = os.path.join(layout.directory, name)
     trials = glob.escape(os.path.dirname(layout.directory))
     others = sorted(set(glob.glob(os.path.join(trials, "*", glob.escape(name)))) - {own})
     for other in others[:_MOST_COMPARISONS]:
         with suppress(OSError):  # that trial may be going on
+            if os.path.samefile(own, other):
+                return True
             if filecmp.cmp(own, other, shallow=False):
                 os.link(other, f"{own}.partial")
                 os.replace(f"{own}.partial", own)

@@ -37,7 +37,7 @@ class Project:
         copy: The folder `code` in the sweep's folder.
         roots: The folders that code was copied from. The first is the working directory.
         import_paths: The folders, besides the working directory, that its modules come from.
-        links: The user's symbolic links to code in the copy.
+        links: The user's symbolic links to code in the copy, each with its target.
         shared_paths: What all trials read and write together.
         is_whole: False if the project was too large to be copied whole.
     """
@@ -45,7 +45,7 @@ class Project:
     copy: Path
     roots: tuple[str, ...]
     import_paths: tuple[str, ...]
-    links: tuple[str, ...]
+    links: tuple[tuple[str, str], ...]
     shared_paths: tuple[str, ...]
     is_whole: bool
 
@@ -87,7 +87,7 @@ class Project:
         for root in sorted(sources.roots):
             if not is_within_any(root, roots):
                 roots.append(root)
-        links = tuple(sorted(sources.links))
+        links = tuple((link, realpath(link)) for link in sorted(sources.links))
         draft = cls(_beside(copy, "new"), tuple(roots), tuple(folders), links, (), sources.is_whole)
         draft._write(sources.files, copy)
         remove(str(_beside(copy, "old")))
@@ -187,9 +187,8 @@ class Project:
             moved = os.path.normpath(os.path.join(new, os.path.relpath(path, old)))
             return moved if is_within(path, old) or os.path.lexists(moved) else path
 
-        roots, import_paths, links = (
-            tuple(map(today, manifest[key])) for key in ("roots", "import_paths", "links")
-        )
+        roots, import_paths = (tuple(map(today, manifest[k])) for k in ("roots", "import_paths"))
+        links = tuple((today(link), today(target)) for link, target in manifest["links"])
         shared = (_absolute(path, new) for path in shared_paths)
         return cls(copy, roots, import_paths, links, tuple(shared), manifest["is_whole"])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from lightning_hpo.runtime.view import overlay
 from lightning_hpo.runtime.view.layout import Layout
@@ -112,8 +112,9 @@ class Sharing:
         if new:
             append_paths(self._layout.project.published_list, new)
         for path in new:
-            os.makedirs(os.path.dirname(self._real(path)), exist_ok=True)
-            link_or_copy(self._own(path), self._real(path))
+            with suppress(PermissionError):  # then each trial keeps its own
+                os.makedirs(os.path.dirname(self._real(path)), exist_ok=True)
+                link_or_copy(self._own(path), self._real(path))
 
     def _own_files(self, path: str) -> Iterator[str]:
         """The real paths that the trial's own files at or under a path stand for."""

@@ -163,17 +163,22 @@ class View:
             The large files that another trial has written too, which `shared_paths` would spare.
         """
         with writes.unreported():
-            return own_files.put_away(self._layout)
+            own_files.put_away(self._layout)
+            return own_files.repeated(self._layout)
+
+    def files(self) -> dict[str, str]:
+        """Where the files of the trial's folder are now, by the names that `close` gives them."""
+        return own_files.current_files(self._layout)
 
     def empty(self) -> None:
         """Remove all that the trial's code has written, so that it can train again."""
-        self.close()
+        own_files.put_away(self._layout)
         self.claims.remove_outputs()
         own_files.empty(self._layout)
 
     def _make(self) -> None:
         layout = self._layout
-        self.close()
+        own_files.put_away(layout)
         own_files.restore(layout)
         append_paths(layout.origin_list, [layout.working_directory])
         hidden = layout.project.added_modules()
