@@ -18,15 +18,7 @@ _SHARDING = tuple(
     for kind in in_each(f"strategies.{name}Strategy")
 )
 _PLAIN = (type(None), bool, int, float)
-_OF_THE_PROCESS = frozenset(
-    {
-        "_last_val_time",
-        "_train_start_time",
-        "_restarting",
-        "_loaded_from_state_dict",
-        "_resuming_from_checkpoint",
-    }
-)
+_CLOCKS = ("_last_val_time", "_train_start_time")
 
 
 def surround(
@@ -80,8 +72,22 @@ def at_safe_points(trainer: Trainer, action: Callable[[], None]) -> None:
 
 
 def after_train_start(trainer: Trainer, action: Callable[[], None]) -> None:
-    """Run `action` after every `on_train_start` hook, the model's included."""
-    surround(trainer.fit_loop, "on_run_start", after=action)
+    """Run `action` after every `on_train_start` hook, the model's included, in this `fit` only.
+
+    A finder of learning rates or batch sizes borrows the loop earlier, which does not count.
+    Of several actions, the one that was added last runs first.
+    """
+    pending = [action]
+
+    def run_once() -> None:
+        if pending:
+            pending.pop()()
+
+    def arm() -> None:
+        if pending and trainer.state.fn == "fit":
+            surround(trainer.fit_loop, "on_run_start", after=run_once)
+
+    surround(trainer, "_run_stage", before=arm)
 
 
 def before_first_batch(trainer: Trainer, action: Callable[[], None]) -> None:
@@ -140,12 +146,20 @@ def run_load_hooks(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
 
 def load_training_state(trainer: Trainer, checkpoint: dict[str, Any]) -> None:
     """Lightning's own loading of optimisers and counters, for a checkpoint from between epochs."""
-    connector, loop = trainer._checkpoint_connector, trainer.fit_loop
+    connector = trainer._checkpoint_connector
     connector._loaded_checkpoint = checkpoint
     connector.restore_training_state()
     connector._loaded_checkpoint = {}
-    for each in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):
-        each.on_iteration_done()
+    _end_iteration(trainer)
+
+
+def _end_iteration(trainer: Trainer) -> None:
+    """Clear the flags of a restart, as the loops do after each safe point."""
+    loop = trainer.fit_loop
+    loop.epoch_loop.on_iteration_done()
+    loop.epoch_loop.val_loop.on_iteration_done()
+    if not is_in_epoch(trainer):
+        loop.on_iteration_done()
 
 
 def _setting_owners(trainer: Trainer) -> dict[str, Any]:
@@ -176,12 +190,13 @@ def read_settings(trainer: Trainer) -> dict[str, dict[str, Any]]:
 
 
 def _is_setting(name: str, value: Any) -> bool:
-    return name not in _OF_THE_PROCESS and not (value is None and name.startswith("_"))
+    return name not in _CLOCKS and not (value is None and name.startswith("_"))
 
 
 def write_settings(trainer: Trainer, settings: Mapping[str, Mapping[str, Any]]) -> None:
     for owner, each in _setting_owners(trainer).items():
         vars(each).update(settings[owner])
+    _end_iteration(trainer)
     other, connector = settings["other"], trainer._logger_connector
     connector._first_loop_iter, connector._current_fx = other["first_batch"], other["hook"]
     RemovableHandle.next_id = max(RemovableHandle.next_id, other["next_handle"])

@@ -71,11 +71,14 @@ class Checkpointer:
         self._origin: dict[str, Any] = {}
         self._epoch_start: EpochStart | None = None
         self._restored_epoch: int | None = None
+        self._resumption: Callable[[], None] | None = None
         loops.after_train_start(trainer, self._on_train_start)
         loops.before_first_batch(trainer, self._on_epoch_start)
 
     def _on_train_start(self) -> None:
         self._origin = read_origin(self._trainer)
+        if self._resumption is not None:
+            self._resumption()
         self._pacer.start()
 
     def _on_epoch_start(self) -> None:
@@ -135,9 +138,7 @@ class Checkpointer:
             UnfaithfulCheckpoint: On all ranks, before the first batch.
         """
         loops.start_without_checkpoint(self._trainer)
-        loops.after_train_start(
-            self._trainer, lambda: self._restore(path, accept_unreadable, on_restored)
-        )
+        self._resumption = lambda: self._restore(path, accept_unreadable, on_restored)
         fit_from(path)
 
     def _restore(
@@ -168,7 +169,6 @@ class Checkpointer:
             if self._logger_runs is not None:
                 self._logger_runs.rewind(trainer, saved["logs"] if is_version_1 else saved.logs)
             on_restored(list(unreadable))
-        self._pacer.start()
 
     def _restore_snapshot(self, checkpoint: dict[str, Any], saved: _Saved, path: Path) -> None:
         trainer = self._trainer

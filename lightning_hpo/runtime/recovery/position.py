@@ -6,18 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytorch_lightning import Trainer
-from torch.utils.data import Dataset
 
 from lightning_hpo.compat import loops
 from lightning_hpo.runtime.recovery.randomness import RandomState
-from lightning_hpo.runtime.recovery.state import QUICK, Graph, Node, capture, restore
-
-
-class Batches(Dataset[Any]):
-    """Marks the iterators as data, of which large parts are only sampled."""
-
-    def __init__(self, iterators: list[Any]) -> None:
-        self.iterators = iterators
+from lightning_hpo.runtime.recovery.state import QUICK, Data, Graph, Node, capture, restore
 
 
 @dataclass(frozen=True)
@@ -33,7 +25,7 @@ class EpochStart:
 
 
 def _capture_loaders(trainer: Trainer) -> Graph:
-    roots = {"train_loader": Batches(loops.loaders(trainer)["train"])}
+    roots = {"train_loader": Data(loops.loaders(trainer)["train"])}
     return capture(roots, QUICK, without=[trainer.lightning_module])
 
 
@@ -48,7 +40,7 @@ def position_roots(trainer: Trainer) -> dict[str, Any]:
     """The state by which a position is checked."""
     roots: dict[str, Any] = {"next_batches": loops.fetched_ahead(trainer)}
     if not _restore_themselves(trainer):
-        roots["batches"] = Batches(loops.iterators(trainer))
+        roots["batches"] = Data(loops.iterators(trainer))
     return roots
 
 

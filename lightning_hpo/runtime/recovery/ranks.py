@@ -26,7 +26,7 @@ def names_from_all_ranks(trainer: Trainer, names: list[str]) -> list[str]:
 
 
 def gather_snapshots(trainer: Trainer, snapshot: Snapshot) -> list[Snapshot]:
-    """On rank 0. Tensors that equal rank 0's, as the weights do, are neither sent nor saved twice."""
+    """On rank 0. Tensors that equal rank 0's, as the weights do, are sent and saved once."""
     if trainer.world_size == 1:
         return [snapshot]
     own = _tensor_readings(snapshot)

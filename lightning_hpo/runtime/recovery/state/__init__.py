@@ -7,6 +7,6 @@ what two graphs disagree on, and `restore` makes live objects agree with a saved
 from lightning_hpo.runtime.recovery.state.matching import differences
 from lightning_hpo.runtime.recovery.state.nodes import QUICK, THOROUGH, Node
 from lightning_hpo.runtime.recovery.state.restoring import restore
-from lightning_hpo.runtime.recovery.state.walking import Graph, capture
+from lightning_hpo.runtime.recovery.state.walking import Data, Graph, capture
 
-__all__ = ["QUICK", "THOROUGH", "Graph", "Node", "capture", "differences", "restore"]
+__all__ = ["QUICK", "THOROUGH", "Data", "Graph", "Node", "capture", "differences", "restore"]

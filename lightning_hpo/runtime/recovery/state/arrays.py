@@ -91,7 +91,11 @@ class Tensor(Kind):
         # A small view would bring all of its storage into the file.
         if size <= _COPIED_BYTES or (tensors.storage_size(content) or 0) > 2 * size:
             content = content.clone()
-        return Reading(summary, parts, content)
+        reading = Reading(summary, parts, content)
+        is_slice = tensors.storage_size(target) not in (size, None)
+        if is_slice and not isinstance(target, torch.nn.Parameter):
+            reading.memory = target.storage_offset()
+        return reading
 
     @staticmethod
     def shell(node: Node, live: Any, part: Callable[[Label], Any]) -> Any:
@@ -138,7 +142,10 @@ class Array(Kind):
         summary = Summary(target.shape, str(array.dtype), zlib.crc32(array.tobytes()))
         if target.nbytes > allowance.kept_bytes or is_sampled:
             return Reading(summary, is_whole=False)
-        return Reading(summary, content=array.copy() if array.nbytes <= _COPIED_BYTES else array)
+        reading = Reading(summary, content=array.copy() if array.nbytes <= _COPIED_BYTES else array)
+        if isinstance(target.base, np.ndarray) and target.base.size != target.size:
+            reading.memory = target.ctypes.data - target.base.ctypes.data
+        return reading
 
     @staticmethod
     def shell(node: Node, live: Any, part: Callable[[Label], Any]) -> Any:

@@ -55,7 +55,7 @@ class Function(_Named):
         name = (module, target.__qualname__, code.co_name, code.co_firstlineno)
         is_users = is_users_file(code.co_filename)
         if is_without_state(module):
-            return Reading(name, is_whole=False)
+            return Reading(name)
         parts: Parts = {}
         for variable, cell in zip(code.co_freevars, target.__closure__ or (), strict=True):
             parts["closure", variable] = cell
@@ -102,7 +102,10 @@ class Cell(Kind):
 
     @staticmethod
     def read(target: Any, allowance: Allowance) -> Reading:
-        return Reading(parts={("cell", ""): each for each in gc.get_referents(target)})
+        try:
+            return Reading(parts={("cell", ""): target.cell_contents})
+        except ValueError:  # the variable has no value yet
+            return Reading()
 
     @staticmethod
     def shell(node: Node, live: Any, part: Callable[[Label], Any]) -> Any:

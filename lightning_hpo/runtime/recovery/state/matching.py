@@ -12,7 +12,7 @@ from lightning_hpo.runtime.recovery.state.walking import part_name
 
 
 class Match:
-    """`pairs` maps positions of saved nodes to those of the live ones that the same path reaches."""
+    """`pairs` maps each saved node's position to that of the live one at the same path."""
 
     def __init__(self, saved: Sequence[Node], live: Sequence[Node]) -> None:
         self._saved, self._live = saved, live

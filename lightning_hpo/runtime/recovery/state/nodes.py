@@ -70,6 +70,8 @@ class Reading:
         content: What is needed to make it again, and is not compared.
         is_whole: Whether this is enough to restore it.
         is_readable: False if it has state that shows in none of these.
+        memory: Where an array lies in memory that others may share. A live array is written to
+            only if it lies in the same place.
     """
 
     value: Any = None
@@ -77,6 +79,7 @@ class Reading:
     content: Any = None
     is_whole: bool = True
     is_readable: bool = True
+    memory: Any = None
 
 
 @dataclass(slots=True)

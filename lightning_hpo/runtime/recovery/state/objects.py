@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import marshal
+import pickle
 import types
 import zlib
 from collections import OrderedDict, deque
@@ -96,6 +97,12 @@ def _own_dict(target: Any) -> dict[str, Any]:
     return object.__getattribute__(target, "__dict__") if type(target).__dictoffset__ else {}
 
 
+def _is_state(attribute: str) -> bool:
+    """Lightning notes a loader's arguments under names that begin with two underscores."""
+    is_note = attribute.startswith("__") and not attribute.endswith("__")
+    return not is_note and attribute not in BOOKKEEPING
+
+
 class Instance(Kind):
     """An object with attributes, which may be a dict, list, set or deque as well."""
 
@@ -114,7 +121,8 @@ class Instance(Kind):
             reading = _read_items(target if kind is base else [*base.__iter__(target)], allowance)
         if base is deque:
             reading.parts["maxlen"] = target.maxlen
-        reading.parts.update({k: v for k, v in _own_dict(target).items() if k not in BOOKKEEPING})
+        attributes = _own_dict(target)
+        reading.parts.update({name: attributes[name] for name in attributes if _is_state(name)})
         for name, slot in _slots(kind).items():
             with suppress(AttributeError):
                 reading.parts[name] = slot.__get__(target)
@@ -145,7 +153,7 @@ class Instance(Kind):
         elif base is not object:
             base.__init__(shell, _items_of(node, parts))
         attributes, slots = _own_dict(shell), _slots(type(shell))
-        for name in attributes.keys() - node.reading.parts.keys() - BOOKKEEPING:
+        for name in filter(_is_state, attributes.keys() - node.reading.parts.keys()):
             del attributes[name]
         for label, value in parts.items():
             if label in slots:
@@ -164,6 +172,32 @@ class Tuple(Value):
     def fill(node: Node, shell: Any, parts: Parts) -> Any:
         items = tuple(_items_of(node, parts))
         return shell if shell is not MISSING and _are_same(shell, items) else items
+
+
+class Constant(Value):
+    """A type annotation or a signature. It needs no comparing, but a new object may need it."""
+
+    @staticmethod
+    def read(target: Any, allowance: Allowance) -> Reading:
+        with suppress(Exception):
+            return Reading(content=pickle.dumps(target))
+        return Reading(is_whole=False)
+
+    @staticmethod
+    def fill(node: Node, shell: Any, parts: Parts) -> Any:
+        return pickle.loads(node.reading.content)
+
+
+class FilePath(Value):
+    """As one string, so that it can follow a folder that has moved."""
+
+    @staticmethod
+    def read(target: Any, allowance: Allowance) -> Reading:
+        return Reading(parts={("path", ""): str(target)})
+
+    @staticmethod
+    def fill(node: Node, shell: Any, parts: Parts) -> Any:
+        return find_by_name(*node.type_name)(parts["path", ""])
 
 
 def _are_same(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:

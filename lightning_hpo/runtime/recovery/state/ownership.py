@@ -14,7 +14,7 @@ from typing import Any
 _WITHOUT_STATE = re.compile(
     r"""(
     lightning_hpo | logging | warnings | threading | _thread | tempfile | typing | abc | _abc
-    | concurrent | multiprocessing\.(pool|context|synchronize) | inspect | os | __future__
+    | concurrent | multiprocessing\.(pool|context|synchronize) | os | __future__
     | tqdm | rich | matplotlib | loguru | structlog | fsspec | filelock | psutil | pynvml
     | wandb | mlflow | comet_ml | neptune | clearml | aim | tensorboard | tensorboardX
     | IPython | ipykernel | _pytest | pyarrow | jsonargparse\.(?!_?namespace)\w+

@@ -34,6 +34,10 @@ class _Restoration:
         self._changed = {position for position in match.pairs if any(match.changes(position))}
         self._done = {each: self._live[each] for each in self._live.keys() - self._touched()}
         self._done.update(known)
+        for position in self._changed:
+            reading, other = saved[position].reading, live.nodes[match.pairs[position]].reading
+            if reading.is_whole and reading.memory != other.memory:
+                del self._live[position]
         self._visits: Counter[int] = Counter()
 
     def _touched(self) -> set[int]:

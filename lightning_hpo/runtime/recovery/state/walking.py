@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import io
+import pathlib
 import types
 import warnings
 import weakref
@@ -36,7 +37,12 @@ from lightning_hpo.runtime.recovery.state.ownership import (
     native_base,
 )
 
-_DATA = (data.Dataset, data.DataLoader, data.Sampler, *in_each("LightningDataModule"))
+
+class Data(list[Any]):
+    """Marks roots as data, of which large parts are only sampled."""
+
+
+_DATA = (Data, data.Dataset, data.DataLoader, data.Sampler, *in_each("LightningDataModule"))
 _MODEL = (torch.nn.Module, torch.nn.Parameter, torch.optim.Optimizer, *in_each("Callback"))
 _INSTANCE_BASES = (object, dict, OrderedDict, defaultdict, list, set, deque)
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -52,12 +58,17 @@ _KINDS: tuple[tuple[Any, type[Kind]], ...] = (
     (weakref.ref, code.WeakReference),
     ((property, staticmethod, classmethod, _CACHED_FUNCTION), code.Wrapper),
     (io.IOBase, code.File),
+    (pathlib.PurePath, objects.FilePath),
     (enum.Enum, objects.Picklable),
     ((*weakref.ProxyTypes, types.MemberDescriptorType, types.GetSetDescriptorType), Kind),
     ((*in_each("callbacks.Timer"), *in_each("callbacks.ProgressBar"), tensors.WORKERS), Kind),
     ((*in_each("Trainer"), *in_each("loggers.Logger"), *in_each("strategies.Strategy")), Kind),
 )
-_EXACT_KINDS: dict[type, type[Kind]] = {tuple: objects.Tuple, bytes: arrays.Bytes}
+_EXACT_KINDS: dict[type, type[Kind]] = {
+    tuple: objects.Tuple,
+    bytes: arrays.Bytes,
+    Data: objects.Instance,
+}
 _UNNAMED = ("_modules", "_parameters", "_buffers")
 
 
@@ -79,6 +90,8 @@ def _kind_of(cls: type) -> type[Kind]:
     for bases, kind in _KINDS:
         if issubclass(cls, bases):
             return kind
+    if cls.__module__ in ("typing", "inspect"):
+        return objects.Constant
     if is_without_state(cls.__module__) and not issubclass(cls, torch.nn.Module):
         return Kind
     if native_base(cls) not in _INSTANCE_BASES or _has_own_pickling(cls):
@@ -192,7 +205,9 @@ class _Walk:
         owners = {address: position for position, address in found if is_parameter[position]}
         for position, address in found:
             if address in owners and not is_parameter[position]:
-                self.graph.nodes[position].reading.parts["view of", ""] = Link(owners[address])
+                reading = self.graph.nodes[position].reading
+                reading.parts["view of", ""] = Link(owners[address])
+                reading.memory = (self.graph.nodes[owners[address]].name, reading.memory)
 
 
 _UNREAD = Reading()
