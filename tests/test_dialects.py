@@ -64,6 +64,9 @@ SPACES = [
     {"a": nni("normal", 0, 1), "b": tune("qrandint", 1, 20, q=4), "c": nni("quniform", 2, 10, 5)},
     {"sizes": {"type": "int", "low": 1, "high": 9, "length": {"low": 0, "high": 3}}},
     CONDITIONAL,
+    {"a": tune("lograndint", 1, 9), "b": {"type": "float", "low": 0.1, "high": 1, "step": 0.2}},
+    {"a": {"parameters": {"b": {"distribution": "beta", "a": 2}, "c": {"value": [1]}}}},
+    {"a": {"distribution": "q_log_uniform_values", "min": 1, "max": 99, "q": 8}},
 ]
 
 
@@ -80,6 +83,17 @@ SPACES = [
         (tune("qlograndint", 2, 8, q=2), [2, 4, 6, 8]),
         (tune("quniform", 0.1, 0.4, q=0.1), [0.1, 0.2, 0.3, 0.4]),
         (tune("QLogUniform", "1e-3", "3e-3", q="1e-3"), [0.001, 0.002, 0.003]),
+        ({"type": "float", "space": "randint", "lower": 1, "upper": 3, "scale": "log"}, [1, 2]),
+        ({"type": "category", "space": "choice", "categories": ["a"]}, ["a"]),
+        ({"type": "int", "range": {"low": 1, "high": 2}}, [1, 2]),
+        ({"space": "int", "lower": 1, "upper": 3}, [1, 2, 3]),
+        ({"space": "categorical", "categories": [True, False]}, [True, False]),
+        (tune("qrandint", 1, 2, q=None), [1, 2]),
+        ({"type": "int", "low": 3, "high": 14, "step": 5}, [3, 8, 13]),
+        ({"type": "float", "low": -0.3, "high": 0, "step": 0.1}, [-0.3, -0.2, -0.1, 0.0]),
+        ({"type": "categorical", "choices": [1, "a"]}, [1, "a"]),
+        (nni("randint", 2), [0, 1]),
+        (nni("randint", 0.5, 2.5), [1, 2]),
         (nni("choice", {"a": 1}, None), [{"a": 1}, None]),
         (nni("randint", 1, 4), [1, 2, 3]),
         (nni("quniform", 2, 10, 5), [2.0, 5.0, 10.0]),
@@ -159,6 +173,7 @@ def test_a_nested_choice_holds_only_the_chosen_options_parameters():
     [
         [HIDDEN, LAYERS],
         [HIDDEN | {"cutPara": "layers", "cutFunc": "lambda x:x[0] - 1"}, LAYERS],
+        [HIDDEN | {"cutFunc": "lambda v: max(2 * sum(v) // 2 - 1, 0)"}, LAYERS | {"length": 9}],
         [HIDDEN | {"cutPara": "layers - 1", "cutFunc": None}, LAYERS],
         {
             "hidden": {"type": "int", "low": 8, "high": 64, "length": "layers - 1"},
@@ -228,6 +243,14 @@ def test_ludwigs_dot_and_feature_names_reach_into_the_config():
 def test_a_mistake_is_named(parameters, message):
     with pytest.raises(ConfigError, match=message):
         read_space(parameters)
+
+
+@pytest.mark.parametrize("cut", [{}, {"cutFunc": "lambda x:x[0] - 1"}])
+def test_a_list_may_be_cut_by_a_parameter_of_another_group(cut):
+    groups = {"trainer": [HIDDEN | cut], "model": [LAYERS], "decoder": None}
+    assert len(read_space(groups).decode([0.5] * 4)["trainer.hidden"]) == 2
+    with pytest.raises(WrongDependedParameterError, match=r"model\.layers or decoder\.layers"):
+        read_space(groups | {"decoder": [LAYERS]})
 
 
 def test_an_unknown_parent_has_autogls_own_error():

@@ -6,8 +6,8 @@ from typing import Any
 
 from lightning_hpo.assessors import Assessor, assessor_registry
 from lightning_hpo.assessors.foreign import as_assessor
-from lightning_hpo.config.parts import kind_and_options
-from lightning_hpo.config.section import Section
+from lightning_hpo.config.components import kind_and_options
+from lightning_hpo.config.section import HyperoptSection
 from lightning_hpo.core.checks import accepted_options, construct, take
 from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.core.goal import agreed_goals, default_goals
@@ -23,7 +23,7 @@ from lightning_hpo.study.parts import can_be_endless, goals_of
 from lightning_hpo.sweep.settings import Limits
 
 
-def assemble(section: Section) -> HyperoptExecutor:
+def assemble(section: HyperoptSection) -> HyperoptExecutor:
     """Also fills in the section's goal."""
     keys = section.keys
     if "parameters" not in keys:
@@ -78,7 +78,7 @@ def _assessor(spec: Any) -> Assessor | None:
     return None if spec is None else as_assessor(spec)
 
 
-def _sampler(section: Section, knows_limits: bool) -> HyperoptSampler | None:
+def _sampler(section: HyperoptSection, knows_limits: bool) -> HyperoptSampler | None:
     """An executor that does not know a sweep's limits runs until its sampler has finished."""
     keys, limits = section.keys, Limits.read(section.keys)
     has_grid = _has_grid_search(keys["parameters"])

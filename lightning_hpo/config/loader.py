@@ -1,7 +1,8 @@
-"""YAML as people mean it: `1e-3` is a number, `no` and `1:30` are text, and no key comes twice."""
+"""JSON, and YAML as people mean it: `1e-3` is a number, and `no` and `1:30` are text."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ MOST_VALUES = 100_000  # with aliases written out
 MOST_DEPTH = 50
 _TOO_DEEP = f"it is nested more than {MOST_DEPTH} levels deep"
 _TAG = "tag:yaml.org,2002:"
+_JSON_TEXT = re.compile(r'("(?:[^"\\]|\\.)*")(\s*)(:?)')
 
 
 class _Loader(yaml.CSafeLoader):
@@ -24,6 +26,9 @@ class _Loader(yaml.CSafeLoader):
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int:
         return int(node.value)  # YAML 1.1 would read 010 as 8
+
+    def construct_tuple(self, node: yaml.SequenceNode) -> list[Any]:
+        return self.construct_sequence(node, deep=True)  # as `yaml.dump` writes one
 
 
 for _kind, _pattern in {
@@ -35,24 +40,31 @@ for _kind, _pattern in {
 }.items():
     _Loader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
 _Loader.add_constructor(_TAG + "int", _Loader.construct_decimal)
+_Loader.add_constructor(_TAG + "python/tuple", _Loader.construct_tuple)
 
 
 @dataclass(frozen=True)
 class Document:
     path: Path
     data: Any
-    lines: dict[tuple[str, ...], int]  # by key, in lower case
+    lines: dict[tuple[str, ...], int]  # by `_line_key`
     templates: frozenset[str]  # top-level keys whose whole content aliases use again
 
     def explain(self, error: ConfigError) -> str:
         """The error with the file's name, and the line of its key or of the nearest parent."""
-        key = tuple(part.lower() for part in error.key)
+        key = _line_key(error.key)
         while key and key not in self.lines:
             key = key[:-1]
         return f"{self.path}, line {self.lines[key]}: {error}" if key else f"{self.path}: {error}"
 
 
+def _line_key(key: tuple[str, ...]) -> tuple[str, ...]:
+    """Errors name a key in its known spelling, which need not be the file's."""
+    return tuple(part.lower().replace("_", "") for part in key)
+
+
 def load(path: Path) -> Document:
+    """A file is JSON if it parses as JSON, and otherwise YAML. No key may come twice."""
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -60,6 +72,34 @@ def load(path: Path) -> Document:
         raise ConfigError(f"{path}: {error.strerror}.") from None
     if len(content) > MOST_BYTES:
         raise ConfigError(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB.")
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError):
+        return _load_yaml(path, content)
+    return _with_lines(path, content, data)
+
+
+def _with_lines(path: Path, content: bytes, data: Any) -> Document:
+    """JSON's lines, limits and repeated keys are found by reading its outline as YAML."""
+    try:
+        json.dumps(data, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise ConfigError(f"{path}: a \\u escape is half of a character.") from None
+    text = content.decode(json.detect_encoding(content))
+    outline = _load_yaml(path, _JSON_TEXT.sub(_in_outline, text).replace("\t", " ").encode())
+    return Document(path, data, outline.lines, frozenset())
+
+
+def _in_outline(match: re.Match[str]) -> str:
+    """A key as YAML would write it. Other text is left out."""
+    text, space, colon = match.groups()
+    if not colon:
+        return '""' + space
+    key = json.loads(text).encode("unicode_escape").decode().replace('"', r"\"")
+    return f'? "{key}":{space} '
+
+
+def _load_yaml(path: Path, content: bytes) -> Document:
     lines: dict[tuple[str, ...], int] = {}
     try:
         _require_within_limits(content)
@@ -134,7 +174,7 @@ def _index(
             dotted = ".".join((*key, name))
             raise _problem(start, f"{dotted} is given twice, first on line {seen[name]}")
         seen[name] = start.start_mark.line + 1
-        lines[tuple(part.lower() for part in (*key, name))] = seen[name]
+        lines[_line_key((*key, name))] = seen[name]
         _index(child, (*key, name), lines, uses)
 
 

@@ -7,19 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lightning_hpo.config.files import find_file
 from lightning_hpo.config.loader import load
-from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.space import read_space
-
-
-def found(name: str, home: Path) -> str:
-    """A file that a sweep file names is looked for in the working directory, then in `home`."""
-    is_only_at_home = os.path.isfile(home / name) and not os.path.lexists(name)  # noqa: PTH113
-    return str(home / name) if is_only_at_home else name
+from lightning_hpo.space.dialects.autogl import take_solver_space
 
 
 @dataclass
-class Section:
+class HyperoptSection:
+    """What the dialects have found so far. `home` is the folder of the sweep file."""
+
     home: Path
     keys: dict[str, Any] = field(default_factory=dict)
     goals: dict[str, Any] = field(default_factory=dict)  # by who states them
@@ -39,10 +37,16 @@ class Section:
             name = os.fspath(Path(space).expanduser())
             is_at_home = is_foreign and (self.home / name).is_file()
             try:
-                document = load(self.home / name if is_at_home else Path(found(name, self.home)))
+                document = load(
+                    self.home / name if is_at_home else Path(find_file(name, self.home))
+                )
             except ConfigError as error:
                 raise ConfigError(error.problem, (spelling,)) from None
-            if error_in_file := _mistake_in(space := document.data):
+            space = document.data
+            if isinstance(space, dict) and "hpo" in space:  # one of AutoGL's config files
+                with under(spelling):
+                    space = take_solver_space(space)
+            if error_in_file := _mistake_in(space):
                 raise ConfigError(document.explain(error_in_file), (spelling,))
         elif space is not None and is_foreign and (mistake := _mistake_in(space)):
             raise ConfigError(mistake.problem, (spelling, *mistake.key))

@@ -10,28 +10,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.config import ludwig_keys, nni_keys
 from lightning_hpo.config.assembly import assemble
+from lightning_hpo.config.dialects import autogl, ludwig, nni
+from lightning_hpo.config.files import find_file_in_word, with_included
 from lightning_hpo.config.loader import load
-from lightning_hpo.config.section import Section, found
+from lightning_hpo.config.section import HyperoptSection
 from lightning_hpo.core.checks import known_keys, mapping, suggest
 from lightning_hpo.core.errors import ConfigError, under
-from lightning_hpo.core.overrides import combined
+from lightning_hpo.core.references import SECTIONS
 from lightning_hpo.executors import HyperoptExecutor
 from lightning_hpo.space.dialects.autogl import without_code
 from lightning_hpo.sweep.programs import command_words, seed_of
 from lightning_hpo.sweep.settings import SECTION_KEYS
 
-_CLI_SECTIONS = ("model", "data", "trainer", "optimizer", "lr_scheduler")
 _SECTIONS = (
-    *_CLI_SECTIONS,
-    "seed_everything",
+    *SECTIONS,
     "config",
     "command",
     "argument",
     "follow_fit",
     "hyperopt",
-    *map(str.lower, nni_keys.KEYS),
+    *autogl.KEYS,
+    *map(str.lower, nni.KEYS),
 )
 
 
@@ -48,23 +48,23 @@ class SweepFile:
         """Files that it names are looked for in the working directory, and then in `home`."""
         if not isinstance(data, Mapping):
             raise ConfigError("expected the sections `model`, `trainer` and `hyperopt`.")
-        config = _with_included(known_keys(data, [str(key).lower() for key in data]), home)
+        config = with_included(known_keys(data, [str(key).lower() for key in data]), home)
         if config.get("command") is not None:
-            config["command"] = [found(word, home) for word in command_words(config["command"])]
-        section = Section(home)
-        nni_keys.translate(config, section)  # NNI's files have them at the top
+            words = command_words(config["command"])
+            config["command"] = [find_file_in_word(word, home) for word in words]
+        section = HyperoptSection(home)
+        nni.translate(config, section)  # NNI's files have them at the top
+        autogl.translate(config, section)
         if "hyperopt" not in config and not section.keys:
             near = (key for key in config if suggest(key, ["hyperopt"]).endswith("?"))
             if (typo := next(near, None)) is not None:
                 raise ConfigError("unknown section. Did you mean 'hyperopt'?", (typo,))
             raise ConfigError("there is no `hyperopt` section, which names the parameters to tune.")
         with under("hyperopt"):
-            keys = mapping(config.get("hyperopt", {}))
-            keys = known_keys(
-                keys, (*SECTION_KEYS, *ludwig_keys.KEYS, *nni_keys.KEYS), hints=SECTION_KEYS
-            )
-            nni_keys.translate(keys, section)
-            ludwig_keys.translate(keys, section)
+            keys = nni.respell(mapping(config.get("hyperopt", {})), nni.KEYS)
+            keys = known_keys(keys, (*SECTION_KEYS, *ludwig.KEYS, *nni.KEYS), hints=SECTION_KEYS)
+            nni.translate(keys, section)
+            ludwig.translate(keys, section)
             section.set_space(keys.pop("parameters", None), "parameters")
             for key, value in keys.items():
                 section.set(key, value, key)
@@ -108,23 +108,3 @@ def opened(source: Any, num_workers: int | None = None, **limits: Any) -> Iterat
         yield SweepFile.read(data, path.parent, num_workers, **limits)
     except ConfigError as error:
         raise ConfigError(document.explain(error)) from None
-
-
-def _with_included(config: dict[str, Any], home: Path, depth: int = 0) -> dict[str, Any]:
-    """`config` names one file or several, each overriding those before. A section may too."""
-    names = config.pop("config", None) or []
-    if names and depth > 1:
-        raise ConfigError("files include each other more than two deep.")
-    included: dict[str, Any] = {}
-    for name in names if isinstance(names, list) else [names]:
-        with under("config"):
-            path = Path(found(str(name), home))
-            included = combined(
-                included, _with_included(mapping(load(path).data), path.parent, depth + 1)
-            )
-    for section in config.keys() & _CLI_SECTIONS:
-        if str(config[section]).endswith((".yaml", ".yml")):
-            with under(section):
-                config[section] = load(Path(found(config[section], home))).data
-    result: dict[str, Any] = combined(included, config)
-    return result

@@ -7,30 +7,66 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from lightning_hpo.core.checks import mapping
 from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.layers import (
+    ABSENT,
+    CLASS_KEYS,
+    EARLIER,
+    combined,
+    is_class_spec,
+    is_config_file,
+)
 
-CLASS_KEYS = ("class_path", "init_args", "dict_kwargs")
 _OTHER_SECTIONS = ("data", "trainer", "optimizer", "lr_scheduler", "seed_everything")
 WHOLE_CONFIG = "."  # Ludwig's name for a parameter whose values are parts of a config
 
 
 def merged(config: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of the config with these values in it. Lists are replaced, and dicts merged."""
+    """A copy of the config with these values in it, each as if it came in a later config file.
+
+    What only LightningCLI's parser can decide is left to it; see `core.layers`.
+    """
     result = _unshared(config)
-    if WHOLE_CONFIG in parameters:
-        result = combined(result, expanded(copy.deepcopy(parameters[WHOLE_CONFIG])))
+    values = copy.deepcopy(dict(parameters))
+    if WHOLE_CONFIG in values:
+        result = merged(result, mapping(values.pop(WHOLE_CONFIG), "hyperopt", "parameters", "."))
     # Whole sections first, so that `optimizer.lr` holds whichever `optimizer` is chosen.
-    for name in sorted(filter(WHOLE_CONFIG.__ne__, parameters), key=lambda name: name.count(".")):
+    for name in sorted(values, key=lambda name: name.count(".")):
         *parents, leaf = locate(result, name)
         node = result
         for key in parents:
-            child = node[key] if isinstance(node, list) else node.get(key)
-            if not isinstance(child, (dict, list)):
-                node[key] = {"class_path": child} if isinstance(child, str) else {}
+            node[key] = _opened(node[key] if isinstance(node, list) else node.get(key), name)
             node = node[key]
-        old = node[leaf] if isinstance(node, list) else node.get(leaf)
-        node[leaf] = combined(old, copy.deepcopy(parameters[name]))
+        old = node[leaf] if isinstance(node, list) else node.get(leaf, ABSENT)
+        new = expanded(values[name], has_options=leaf in ("trainer", "init_args"))
+        if leaf in CLASS_KEYS or str(leaf).endswith("+") or f"{leaf}+" in node:
+            # These concern their siblings too.
+            changed = combined(dict(node), {leaf: new})
+            node.clear()
+            node.update(changed)
+        else:
+            node[leaf] = combined(old, new, is_argument=not set(parents).isdisjoint(CLASS_KEYS))
     return dict(result)
+
+
+def overlaid(config: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """The config with a later config file's sections and dotted keys over it."""
+    dotted = {key: value for key, value in later.items() if "." in str(key)}
+    sections = {key: value for key, value in later.items() if key not in dotted}
+    return merged(combined(dict(config), expanded(sections)), dotted)
+
+
+def _opened(node: Any, name: str) -> Any:
+    """A value on the way to the parameter `name`, in a form that can take keys."""
+    if isinstance(node, (dict, list)):
+        return node
+    if not isinstance(node, str):
+        return {}
+    if "${" in node:
+        problem = f"this lies within the reference {node}. Tune the value that it refers to."
+        raise ConfigError(problem, ("hyperopt", "parameters", name))
+    return {EARLIER: [node]} if is_config_file(node) else {"class_path": node}
 
 
 def expanded(node: Any, has_options: bool = True) -> Any:
@@ -48,7 +84,7 @@ def expanded(node: Any, has_options: bool = True) -> Any:
     if not has_options and "class_path" not in node:
         return children
     dotted = {key: children.pop(key) for key in node if "." in str(key)}
-    return merged(children, dotted)
+    return merged(children, dotted) if dotted else children
 
 
 def locate(config: Mapping[str, Any], name: str) -> list[Any]:
@@ -76,7 +112,7 @@ def locate(config: Mapping[str, Any], name: str) -> list[Any]:
             node = node[int(part)]
             continue
         node = node if isinstance(node, Mapping) else {}
-        if "class_path" in node and part not in CLASS_KEYS:
+        if is_class_spec(node) and part not in CLASS_KEYS:
             path.append("dict_kwargs" if part in (node.get("dict_kwargs") or ()) else "init_args")
             node = node.get(path[-1])
             node = node if isinstance(node, Mapping) else {}
@@ -122,14 +158,3 @@ def _unshared(node: Any) -> Any:
     if isinstance(node, Mapping):
         return {key: _unshared(child) for key, child in node.items()}
     return [_unshared(child) for child in node] if isinstance(node, list) else node
-
-
-def combined(old: Any, new: Any) -> Any:
-    """`new`, with what it leaves out taken from `old`."""
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return new
-    if any(new.get(kind, old.get(kind)) != old.get(kind) for kind in ("class_path", "_name")):
-        return new  # another class, or another option of a nested choice, takes other arguments
-    if "class_path" in old and new.keys().isdisjoint(CLASS_KEYS):
-        new = {"init_args": new}
-    return old | {key: combined(old.get(key), value) for key, value in new.items()}

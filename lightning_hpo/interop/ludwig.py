@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_hpo.core.checks import known_keys, mapping
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.goal import default_goals, parse_goals
+from lightning_hpo.core.layers import versions
 from lightning_hpo.core.metrics import (
     curve_names,
     logged_names,
@@ -30,7 +32,17 @@ def substitute_parameters(
     config: Mapping[str, Any], parameters: Mapping[str, Any]
 ) -> dict[str, Any]:
     """A copy of the config with a sample's values in it."""
-    return merged(config, parameters)
+    result = merged(config, parameters)
+    if len(versions(result)) == 1:
+        return result
+    from lightning_hpo.runtime.build import Builder
+
+    # Only the parser can tell which arguments another class keeps.
+    sections = {key: value for key, value in result.items() if key != "hyperopt"}
+    with suppress(Exception):  # a mistake in the config is named when it is trained
+        return result | Builder().resolve(sections)
+    last: dict[str, Any] = versions(result)[-1]
+    return last
 
 
 def run_experiment(

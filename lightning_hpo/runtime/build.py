@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import importlib
 import pkgutil
 import warnings
@@ -14,13 +13,18 @@ from pytorch_lightning import LightningDataModule, LightningModule, Trainer
 
 from lightning_hpo.compat import private
 from lightning_hpo.compat.namespaces import in_each, namespace_of
+from lightning_hpo.compat.parser_errors import root_exception
 from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.layers import is_config_file, versions
+from lightning_hpo.runtime.resolving import resolved
 
 _BATCHES_OR_SHARE = ("limit_", "overfit_batches", "val_check_interval")
 
 
 def class_path_of(spec: Any) -> Any:
-    return spec.get("class_path") if isinstance(spec, Mapping) else spec
+    """The last class that it names. A file that goes over it may name another."""
+    paths = [each.get("class_path") if isinstance(each, dict) else each for each in versions(spec)]
+    return next((path for path in reversed(paths) if path and not is_config_file(path)), paths[-1])
 
 
 class Builder:
@@ -32,10 +36,13 @@ class Builder:
     def parser(self, config: Mapping[str, Any]) -> Any:
         return self._cli(config).parser
 
+    def resolve(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """The config as one plain file: with its layers merged, and `${...}` followed."""
+        return resolved(dict(config), self.parser(config))
+
     def parse(self, config: Mapping[str, Any]) -> Any:
         """Import what the config names, and check its values against their type hints."""
-        # A copy, since the parser writes into the lists that it is given.
-        return self.parser(config).parse_object(copy.deepcopy(config))
+        return self.parser(config).parse_object(self.resolve(config))
 
     def build(
         self, config: Mapping[str, Any], parsed: Any
@@ -48,7 +55,11 @@ class Builder:
             for name, value in config["trainer"].items()
             if type(value) in (int, float) and name.startswith(_BATCHES_OR_SHARE)
         }
-        private.rebuild_from(cli, parsed)
+        try:
+            private.rebuild_from(cli, parsed)
+        except ValueError as error:
+            cause = root_exception(error)
+            raise cause from cause.__cause__
         trainer, model, data = cli.trainer, cli.model, cli.datamodule
         cli.trainer = cli.model = cli.datamodule = cli.config_init = None  # so they can be freed
         bars = in_each("callbacks.ProgressBar")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import importlib
 import inspect
+import json
 import pkgutil
 import re
 import traceback
@@ -22,14 +23,15 @@ from pytorch_lightning.strategies import StrategyRegistry
 from lightning_hpo.compat.namespaces import in_each
 from lightning_hpo.core.checks import BOOLEAN_WORDS, mapping, suggest
 from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.layers import CLASS_KEYS, versions
 from lightning_hpo.core.overrides import (
-    CLASS_KEYS,
     class_specs,
     locate,
     merged,
     owners_of,
     value_at,
 )
+from lightning_hpo.core.references import variables
 from lightning_hpo.runtime.build import Builder, class_path_of
 from lightning_hpo.runtime.messages import Checked
 
@@ -40,16 +42,12 @@ _NEED_THEIR_DEVICE = ("devices", "strategy", "precision", "deterministic", "benc
 def check(builder: Builder, config: dict[str, Any], samples: list[dict[str, Any]]) -> Checked:
     """Parse the config with each of the samples in it."""
     probes = {name: [s[name] for s in samples if name in s] for each in samples for name in each}
-    full = None
+    stated, full = config, None
     with suppress(ConfigError):  # the config may leave a required value to the sweep
-        parsed = parse(builder, config)
-        text = builder.parser(config).dump(parsed, skip_none=False)
-        full = yaml.safe_load(
-            re.sub(r"\s+at\s+0x[0-9a-f]+", "", text)
-        )  # addresses differ each time
-    if missing := _missing_parents(config, full or {}, probes) | _bare_names(
-        config, full or {}, probes
-    ):
+        full = _with_defaults(builder, config)
+        stated = builder.resolve(config)
+    missing = _missing_parents(stated, full or {}, probes) | _bare_names(config, full or {}, probes)
+    if missing:
         return Checked({}, {}, "", missing)
     for sample in samples:
         try:
@@ -61,10 +59,26 @@ def check(builder: Builder, config: dict[str, Any], samples: list[dict[str, Any]
     own = {}
     for name in probes:
         with suppress(LookupError, ConfigError):
-            own[name] = _as_option(value_at(full, name), probes[name])
-            own[name] = _as_written(value_at(config, name), own[name], probes[name])
+            own[name] = _as_option(value_at(config | full, name), probes[name])
+            own[name] = _as_written(value_at(config | stated, name), own[name], probes[name])
+        if isinstance(own.get(name), dict) and own[name] not in probes[name]:
+            # Such as the config's own class, which keeps its arguments.
+            for option in probes[name]:
+                with suppress(ConfigError):
+                    if _with_defaults(builder, merged(config, {name: option})) == full:
+                        own[name] = option
+                        break
     defaults = {section: full.get(section) for section in ("model", "data")}
     return Checked(own, defaults, _source_digest(defaults))
+
+
+def _with_defaults(builder: Builder, config: dict[str, Any]) -> Any:
+    parsed = parse(builder, config)
+    try:
+        text = builder.parser(config).dump(parsed, skip_none=False)
+    except ValueError:  # it cannot write some defaults, such as that of Lightning's Timer
+        text = json.dumps(parsed, default=lambda each: getattr(each, "as_dict", each.__str__)())
+    return yaml.safe_load(re.sub(r"\s+at\s+0x[0-9a-f]+", "", text))  # addresses differ each time
 
 
 def require_test_step(config: Mapping[str, Any]) -> None:
@@ -87,7 +101,7 @@ def _missing_parents(config: Any, full: Any, names: Iterable[str]) -> dict[str, 
 def _bare_names(config: Any, full: Any, names: Iterable[str]) -> dict[str, Any]:
     """A name with no section is the model's, unless the config shows that it is another's."""
     missing = {}
-    for name in (name for name in names if "." not in name and name not in full):
+    for name in (name for name in names if "." not in name and name not in {*config, *full}):
         owners = owners_of(full, name)
         if len(owners) > 1:
             problem = f"it could be {' or '.join(f'{each}.{name}' for each in owners)}; write one."
@@ -117,9 +131,10 @@ def parse(builder: Builder, config: dict[str, Any]) -> Any:
     except ConfigError:
         raise
     except Exception as error:
-        _find_unknown_names(builder, config)
+        for layer in versions(config):
+            _find_unknown_names(builder, layer)
         raise _from_parser(error) from None
-    _check_trainer({name: parsed.trainer[name] for name in config["trainer"]})
+    _check_trainer({name: parsed.trainer.get(name) for name in config["trainer"]})
     return parsed
 
 
@@ -197,7 +212,7 @@ def _find_unknown_names(builder: Builder, config: dict[str, Any]) -> None:
     defaults = builder.parser(config).get_defaults().as_dict()
     _require_known(
         config,
-        {*defaults, "model", "data", "optimizer", "lr_scheduler"} - {"config"},
+        {*defaults, "model", "data", "optimizer", "lr_scheduler", *variables(config)} - {"config"},
         (),
         "there is no section",
     )
@@ -216,7 +231,7 @@ def _find_unknown_names(builder: Builder, config: dict[str, Any]) -> None:
 
 def _require_known(section: Any, known: Any, key: tuple[str, ...], words: str) -> None:
     for name in section:
-        if name not in known:
+        if str(name).removesuffix("+") not in known:
             raise ConfigError(f"{words} {name!r}. {suggest(name, known)}", (*key, str(name)))
 
 

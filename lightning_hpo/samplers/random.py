@@ -42,6 +42,4 @@ class RandomSampler(CountedSampler):
 
     def _sample_at(self, index: int) -> dict[str, Any]:
         units = self._generator(index).random(len(self.space)).tolist()
-        pairs = zip(self.space.dimensions.items(), units, strict=True)
-        values = {name: dimension.decode(unit) for (name, dimension), unit in pairs}
-        return self.space.build(values | self._grid.at(index % self._grid.size))
+        return self.space.build(self.space.draw(units) | self._grid.at(index % self._grid.size))

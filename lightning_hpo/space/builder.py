@@ -22,7 +22,7 @@ class WrongDependedParameterError(ConfigError):
     """A parameter depends on one that the space does not have."""
 
 
-class Builder:
+class SpaceBuilder:
     """Plain parameters go in first, since a list's length or a condition may name a later one."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class Builder:
         self._conditions: dict[str, Conditions] = {}
         self._shapes: dict[str, Shape] = {}
         self._presence: dict[str, Conditions] = {}
-        self._parts: dict[str, list[str]] = {}  # each parameter's dimensions
+        self._dimensions_of: dict[str, list[str]] = {}  # by parameter
 
     def parameter(self, name: str, read: Callable[[], Shape]) -> None:
         """`read` adds the parameter's dimensions."""
@@ -38,7 +38,7 @@ class Builder:
             raise ConfigError("this parameter is given twice.")
         before = len(self._dimensions)
         self._shapes[name] = read()
-        self._parts[name] = list(self._dimensions)[before:]
+        self._dimensions_of[name] = list(self._dimensions)[before:]
 
     def single(self, name: str, dimension: Dimension, conditions: Conditions = ()) -> Single:
         if name in self._dimensions:
@@ -69,16 +69,27 @@ class Builder:
 
     def length_from(self, text: str, prefix: str = "") -> tuple[str, Callable[..., int], int]:
         """From `layers` or `layers - 1`: the parent, the list's length and the most it can be."""
-        parent, offset = prefix + text.strip(), 0
+        parent, offset = text.strip(), 0
         match = re.fullmatch(r"(.*\S)\s*([-+])\s*(\d{1,6})", parent)
-        if match and parent not in self._dimensions:
+        if match and prefix + parent not in self._dimensions:
             parent, offset = match[1], int(match[2] + match[3])
+        if prefix:
+            parent = self.named_in_any_group(parent, prefix)
         dimension = self.parent(parent)
         counts = dimension.values if isinstance(dimension, Category) else [dimension.high]
         if dimension.size is None or not all(_is_whole(count) for count in counts):
             raise ConfigError(f"{parent} is not always a whole number, so it cannot be a length.")
-        most = integer(max(counts) + offset, "length", 1, MOST_DIMENSIONS)
+        most = integer(max(counts) + offset, "length", 0, MOST_DIMENSIONS)
         return parent, functools.partial(sum, start=offset), most
+
+    def named_in_any_group(self, name: str, prefix: str) -> str:
+        """The dimension of this name in the group `prefix`, or else in the only group with one."""
+        others = [each for each in self._dimensions if each.partition(".")[2] == name]
+        if prefix + name in self._dimensions or not others:
+            return prefix + name
+        if len(others) > 1:
+            raise WrongDependedParameterError(f"{name!r} could be {' or '.join(others)}.")
+        return others[0]
 
     def parent(self, name: str) -> Dimension:
         if name not in self._dimensions:
@@ -100,7 +111,7 @@ class Builder:
                         raise ConfigError(f"{option!r} is not among its values.")
             condition = one_of(parent, options)
             self._presence[name] = (*self._presence.get(name, ()), condition)
-            for part in self._parts[name]:
+            for part in self._dimensions_of[name]:
                 self._conditions[part] = (condition, *self._conditions.get(part, ()))
 
     def finish(self, order: Sequence[str]) -> Space:
@@ -108,7 +119,7 @@ class Builder:
         parents = {
             part: [parent for each in self._conditions.get(part, ()) for parent in each.parents]
             for name in order
-            for part in self._parts[name]
+            for part in self._dimensions_of[name]
         }
         try:
             names = list(graphlib.TopologicalSorter(parents).static_order())

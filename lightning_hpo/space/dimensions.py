@@ -6,6 +6,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from numbers import Real
 from statistics import NormalDist
 from typing import Any
@@ -94,12 +95,16 @@ class Float:
 
 @dataclass(frozen=True)
 class Integer:
-    """Each integer owns the stretch from half below it to half above it."""
+    """Each integer owns a stretch of length 1 that begins `reach` below it.
+
+    On a log scale this matters: Optuna rounds a draw (0.5), and Ray Tune rounds it down (0).
+    """
 
     low: int
     high: int
     log: bool = False
     steps: int | None = None
+    reach: float = 0.5
 
     @property
     def size(self) -> int:
@@ -110,18 +115,18 @@ class Integer:
         return range(self.low, self.high + 1)
 
     def decode(self, unit: float) -> int:
-        value = round(_between(self.low - 0.5, self.high + 0.5, unit, self.log))
+        value = round(_between(*self._span, unit, self.log) - self._shift)
         return min(max(value, self.low), self.high)
 
     def encode(self, value: float) -> float:
-        return _position(self.low - 0.5, self.high + 0.5, value, self.log)
+        return _position(*self._span, value + self._shift, self.log)
 
     def snap(self, units: NDArray[np.float64]) -> NDArray[np.float64]:
         to_scale, from_scale = (np.log, np.exp) if self.log else (np.positive, np.positive)
-        low, high = to_scale([self.low - 0.5, self.high + 0.5])
-        values = np.round(from_scale(low + units * (high - low)))
+        low, high = to_scale(self._span)
+        values = np.round(from_scale(low + units * (high - low)) - self._shift)
         values = values.clip(float(self.low), float(self.high))
-        return np.asarray((to_scale(values) - low) / (high - low))
+        return np.asarray((to_scale(values + self._shift) - low) / (high - low))
 
     def __contains__(self, value: Any) -> bool:
         return _is_within(value, self.low, self.high) and value == int(value)
@@ -130,6 +135,15 @@ class Integer:
         if self.steps is None:
             return self.values
         return sorted(set(map(math.floor, _spaced(self.low, self.high, self.steps, self.log))))
+
+    @property
+    def _span(self) -> tuple[float, float]:
+        return self.low - self.reach, self.high + 1 - self.reach
+
+    @property
+    def _shift(self) -> float:
+        """From an integer to the middle of its stretch."""
+        return 0.5 - self.reach
 
 
 @dataclass(frozen=True)
@@ -177,16 +191,48 @@ class Normal:
 
 
 @dataclass(frozen=True)
-class Rounded:
-    """A draw from `source`, rounded to one of these `multiples` of `unit`.
+class Beta:
+    """The beta distribution, on the range from 0 to 1."""
 
-    A multiple beyond the bounds of a uniform source stands for that bound, as in NNI.
+    a: float
+    b: float
+    low, high, log = 0.0, 1.0, False
+    size = steps = None
+    values = ()
+
+    def decode(self, unit: float) -> float:
+        from scipy.special import betaincinv
+
+        return float(betaincinv(self.a, self.b, min(max(unit, 0.0), 1.0)))
+
+    def encode(self, value: float) -> float:
+        from scipy.special import betainc
+
+        return float(betainc(self.a, self.b, min(max(value, 0.0), 1.0)))
+
+    def snap(self, units: NDArray[np.float64]) -> NDArray[np.float64]:
+        return units
+
+    def __contains__(self, value: Any) -> bool:
+        return _is_within(value, self.low, self.high)
+
+    def grid(self) -> Sequence[float]:
+        raise ConfigError("a grid cannot try a beta distribution. List its values.")
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """A draw from `source`, rounded to `origin` plus one of these `multiples` of `unit`.
+
+    With `clipped`, a value beyond the source's bounds stands for that bound, as in NNI.
     """
 
-    source: Float | Normal
+    source: Float | Normal | Beta
     unit: float
     multiples: range
     whole: bool = False
+    clipped: bool = False
+    origin: float = 0.0
 
     @property
     def size(self) -> int:
@@ -218,8 +264,8 @@ class Rounded:
         return self._value(self._multiple(self.source.decode(unit)))
 
     def encode(self, value: float) -> float:
-        multiple = self._multiple(value)
-        return sum(self.source.encode((multiple + side) * self.unit) for side in (-0.5, 0.5)) / 2
+        middle = self.origin + self._multiple(value) * self.unit
+        return sum(self.source.encode(middle + side * self.unit) for side in (-0.5, 0.5)) / 2
 
     def snap(self, units: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.array([self.encode(self.source.decode(unit)) for unit in units.tolist()])
@@ -234,11 +280,13 @@ class Rounded:
         return sorted({self._value(self._multiple(each)) for each in self.source.grid()})
 
     def _multiple(self, value: float) -> int:
-        return min(max(round(value / self.unit), self.multiples[0]), self.multiples[-1])
+        nearest = round((value - self.origin) / self.unit)
+        return min(max(nearest, self.multiples[0]), self.multiples[-1])
 
     def _value(self, multiple: int) -> float:
-        value = float(f"{multiple * self.unit:.14g}")
-        if isinstance(self.source, Float):
+        # In decimals, so that -0.3 + 3 × 0.1 is 0.
+        value = float(Decimal(repr(self.origin)) + multiple * Decimal(repr(self.unit)))
+        if self.clipped:
             value = min(max(value, self.source.low), self.source.high)
         return round(value) if self.whole else value
 
@@ -247,6 +295,7 @@ class Rounded:
 class Category:
     values: tuple[Any, ...]
     exhaustive: bool = False  # whether random search goes through all of them
+    weights: tuple[float, ...] | None = None  # how often random search draws each
 
     @property
     def size(self) -> int:
@@ -254,6 +303,13 @@ class Category:
 
     def decode(self, unit: float) -> Any:
         return copy.deepcopy(self.values[min(max(int(unit * self.size), 0), self.size - 1)])
+
+    def draw(self, unit: float) -> Any:
+        """Like `decode`, with a stretch for each value that is as long as its weight."""
+        if self.weights is None:
+            return self.decode(unit)
+        ends = np.cumsum(self.weights)
+        return self.decode((int(ends.searchsorted(unit * ends[-1], "right")) + 0.5) / self.size)
 
     def encode(self, value: Any) -> float:
         for index, option in enumerate(self.values):
@@ -271,4 +327,4 @@ class Category:
         return self.values
 
 
-Dimension = Float | Integer | Normal | Rounded | Category
+Dimension = Float | Integer | Normal | Beta | Rounded | Category

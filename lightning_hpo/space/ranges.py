@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from lightning_hpo.space.dimensions import (
 )
 
 MOST_OPTIONS = 100_000
-_LARGEST_EXPONENT = 700
+LARGEST_EXPONENT = 700
+Beyond = Literal["left out", "clipped", "kept"]
 
 
 def required(spec: Mapping[str, Any], key: str) -> Any:
@@ -83,21 +84,39 @@ def normal(moments: Mapping[str, Any], log: bool, steps: Any = None) -> Normal:
     (_, mean), (key, deviation) = ((key, number(value, key)) for key, value in moments.items())
     if deviation <= 0:
         raise ConfigError(f"must be above 0, got {deviation:g}.", (key,))
-    if log and abs(mean) + 4 * deviation > _LARGEST_EXPONENT:
+    if log and abs(mean) + 4 * deviation > LARGEST_EXPONENT:
         raise ConfigError("the mean and the deviation are those of the logarithm, and too large.")
     return Normal(mean, deviation, log, _steps(steps))
 
 
-def rounded(source: Any, q: Any, whole: bool = False, clipped: bool = False) -> Rounded:
-    """With `clipped`, the bounds are values too where the nearest multiple lies beyond them."""
-    unit = integer(q, "q") if whole else number(q, "q")
-    if unit <= 0 or not math.isfinite(max(abs(source.low), abs(source.high)) / unit):
-        raise ConfigError(f"must be above 0, got {unit:g}.", ("q",))
-    reach = 0.5 - 1e-9 if clipped or isinstance(source, Normal) else 1e-9
+def rounded(source: Any, q: Any, whole: bool = False, beyond: Beyond = "left out") -> Rounded:
+    """`beyond` is what becomes of a multiple outside the bounds that is the nearest to one."""
+    unit = _spacing(q, "q", source, whole)
+    reach = 1e-9 if beyond == "left out" and isinstance(source, Float) else 0.5 - 1e-9
     first, last = math.ceil(source.low / unit - reach), math.floor(source.high / unit + reach)
     if first > last:
         raise ConfigError(f"no multiple of {unit:g} lies within the bounds.", ("q",))
-    return Rounded(source, unit, range(first, last + 1), whole)
+    is_clipped = beyond != "kept" and isinstance(source, Float)
+    return Rounded(source, unit, range(first, last + 1), whole, is_clipped)
+
+
+def stepped(span: Float | Integer, step: Any) -> Integer | Rounded:
+    """The lower bound, and each `step` from there within the upper one, all equally likely."""
+    unit = _spacing(step, "step", span, whole=isinstance(span, Integer))
+    if isinstance(span, Integer) and unit == 1:
+        return span
+    if span.log or span.steps is not None:
+        raise ConfigError("cannot go with a log scale or with `steps`.", ("step",))
+    count = math.floor((span.high - span.low) / unit + 1e-9) + 1
+    source = Float(span.low - unit / 2, span.low + (count - 0.5) * unit)
+    return Rounded(source, unit, range(count), isinstance(span, Integer), origin=span.low)
+
+
+def _spacing(value: Any, key: str, span: Any, whole: bool) -> float:
+    unit = integer(value, key) if whole else number(value, key)
+    if unit <= 0 or not math.isfinite((abs(span.low) + abs(span.high)) / unit):
+        raise ConfigError(f"must be above 0, got {unit:g}.", (key,))
+    return unit
 
 
 def _steps(steps: Any) -> int | None:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from lightning_hpo.core.checks import mapping, take
+from lightning_hpo.core.checks import known_keys, mapping, take
 from lightning_hpo.core.errors import ConfigError, under
-from lightning_hpo.space.builder import Builder
-from lightning_hpo.space.dialects import autogl, ludwig, nni
-from lightning_hpo.space.shapes import Shape
+from lightning_hpo.space.builder import SpaceBuilder
+from lightning_hpo.space.dialects import autogl, ludwig, nni, wandb
+from lightning_hpo.space.dialects.objects import as_data
+from lightning_hpo.space.shapes import Group, Shape
 from lightning_hpo.space.space import Space
 
 Parameters = Any  # a search space in any dialect
@@ -20,11 +21,13 @@ class _Entry(NamedTuple):
     key: tuple[str, ...]
     name: str
     spec: dict[str, Any]
-    read: Callable[[Builder, str, Mapping[str, Any]], Shape]
+    read: Callable[[SpaceBuilder, str, Mapping[str, Any]], Shape]
 
 
 def read_space(parameters: Parameters) -> Space:
-    builder = Builder()
+    """The space that `parameters` spells. Raises ConfigError, with the key of the mistake."""
+    builder = SpaceBuilder()
+    parameters = as_data(parameters)
     with under("parameters"):
         entries = list(_entries(parameters))
         if not entries:
@@ -61,8 +64,25 @@ def _entries(parameters: Parameters) -> Iterator[_Entry]:
                 f"got {spec!r}.",
                 (name,),
             )
-        yield _Entry((name,), name, dict(spec), nni.read if nni.is_spelling(spec) else ludwig.read)
+        yield _Entry((name,), name, dict(spec), _read)
+
+
+def _read(builder: SpaceBuilder, name: str, spec: Mapping[str, Any]) -> Shape:
+    if nni.is_spelling(spec):
+        return nni.read(builder, name, spec)
+    if wandb.is_spelling(spec):
+        return wandb.read(builder, name, spec)
+    if take(dict(spec), "parameters") is None:
+        return ludwig.read(builder, name, spec)
+    members, shapes = known_keys(spec, ["parameters"])["parameters"], {}
+    for key, member in mapping(members, "parameters").items():
+        with under("parameters", str(key)):
+            shapes[key] = _read(builder, f"{name}.{key}", mapping(member))
+    return Group(shapes)
 
 
 def _is_list(entry: _Entry) -> bool:
+    is_autogls = entry.read is autogl.read
+    if is_autogls and not str(entry.spec.get("type")).upper().endswith("_LIST"):
+        return False
     return take(dict(entry.spec), "length") is not None

@@ -70,4 +70,19 @@ class Choice:
                     yield from inner[key].split(value[key])
 
 
-Shape = Single | ListOf | Choice
+@dataclass(frozen=True)
+class Group:
+    """A dict of parameters: `{"lr": 0.1, "momentum": 0.9}`."""
+
+    members: Mapping[str, Shape]
+
+    def build(self, values: Values) -> dict[str, Any]:
+        return {key: shape.build(values) for key, shape in self.members.items()}
+
+    def split(self, value: Any) -> Iterator[tuple[str, Any]]:
+        for key, shape in self.members.items():
+            if isinstance(value, Mapping) and key in value:
+                yield from shape.split(value[key])
+
+
+Shape = Single | ListOf | Choice | Group

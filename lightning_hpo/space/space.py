@@ -78,6 +78,14 @@ class Space:
         pairs = zip(self.dimensions.items(), point, strict=True)
         return self.build({name: each.decode(float(unit)) for (name, each), unit in pairs})
 
+    def draw(self, point: Iterable[float]) -> dict[str, Any]:
+        """The dimensions' values for uniform random numbers. Only this heeds weights."""
+        pairs = zip(self.dimensions.items(), point, strict=True)
+        return {
+            name: each.draw(unit) if isinstance(each, Category) else each.decode(unit)
+            for (name, each), unit in pairs
+        }
+
     def encode(self, parameters: Mapping[str, Any]) -> NDArray[np.float64]:
         values = self.active(self.split(parameters))
         pairs = self.dimensions.items()

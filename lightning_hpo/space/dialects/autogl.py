@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lightning_hpo.core.checks import integer, keyword, known_keys, mapping
 from lightning_hpo.core.errors import ConfigError, under
-from lightning_hpo.space.builder import MOST_DIMENSIONS, Builder
+from lightning_hpo.space.builder import MOST_DIMENSIONS, SpaceBuilder
+from lightning_hpo.space.dialects.autogl_cuts import cut_function
 from lightning_hpo.space.dimensions import Category, Dimension
 from lightning_hpo.space.ranges import bounded, category, listed, required
 from lightning_hpo.space.shapes import Shape
 
-_RANGE, _LIST = ("minValue", "maxValue", "scalingType", "steps"), ("length", "cutPara", "cutFunc")
-_KEYS_BY_TYPE = {
-    "DOUBLE": _RANGE,
-    "INTEGER": _RANGE,
-    "NUMERICAL_LIST": ("numericalType", *_RANGE, *_LIST),
-    "CATEGORICAL": ("feasiblePoints",),
-    "CATEGORICAL_LIST": ("feasiblePoints", *_LIST),
-    "DISCRETE": ("feasiblePoints",),
-    "FIXED": ("value",),
-}
-_ALL_KEYS = {"parameterName", "type"}.union(*_KEYS_BY_TYPE.values())
-# The functions that AutoGL's own config files hold as text. It is matched, and never run.
-_CUT_TEXT = re.compile(r"lambda\s+(\w+)\s*:\s*\1\s*\[\s*0\s*\]\s*([-+]\s*\d{1,6})?")
+_TYPES = (
+    *("DOUBLE", "INTEGER", "NUMERICAL_LIST"),
+    *("CATEGORICAL", "CATEGORICAL_LIST", "DISCRETE", "FIXED"),
+)
+# As in AutoGL, an entry may have keys that its type has no use for.
+_ALL_KEYS = (
+    *("parameterName", "type", "minValue", "maxValue", "scalingType", "steps", "numericalType"),
+    *("feasiblePoints", "value", "length", "cutPara", "cutFunc"),
+)
 
 
 def is_spelling(parameters: Any) -> bool:
@@ -46,6 +42,7 @@ def entries(parameters: Any) -> Iterator[tuple[tuple[str, ...], str, dict[str, A
     groups = parameters.items() if isinstance(parameters, Mapping) else [(None, parameters)]
     for group, members in groups:
         place, prefix = ((), "") if group is None else ((str(group),), f"{group}.")
+        members = [] if members is None else members
         if not isinstance(members, (list, tuple)):
             raise ConfigError(f"expected a list of parameters, got {members!r}.", place)
         for index, entry in enumerate(members):
@@ -56,10 +53,8 @@ def entries(parameters: Any) -> Iterator[tuple[tuple[str, ...], str, dict[str, A
             yield (*place, str(index)), prefix, entry
 
 
-def read(builder: Builder, name: str, entry: Mapping[str, Any]) -> Shape:
-    kind = keyword(required(entry, "type"), _KEYS_BY_TYPE, "type")
-    # AutoGL's own spaces give a scale to entries that have no use for one.
-    known_keys(entry, ("parameterName", "type", "scalingType", *_KEYS_BY_TYPE[kind]))
+def read(builder: SpaceBuilder, name: str, entry: Mapping[str, Any]) -> Shape:
+    kind = keyword(required(entry, "type"), _TYPES, "type")
     if not kind.endswith("_LIST"):
         return builder.single(name, _dimension(kind, entry))
     length = integer(required(entry, "length"), "length", 1, MOST_DIMENSIONS)
@@ -70,7 +65,7 @@ def read(builder: Builder, name: str, entry: Mapping[str, Any]) -> Shape:
         lows, highs = (_for_each(entry, key, length) for key in ("minValue", "maxValue"))
         pairs = zip(lows, highs, strict=True)
         elements = [_dimension(kind, {**entry, "minValue": a, "maxValue": b}) for a, b in pairs]
-    if entry.get("cutPara") is None:
+    if not entry.get("cutPara"):
         return builder.list_of(name, elements)
     return builder.list_of(name, elements, *_cut(builder, name, entry))
 
@@ -78,29 +73,35 @@ def read(builder: Builder, name: str, entry: Mapping[str, Any]) -> Shape:
 def _for_each(entry: Mapping[str, Any], key: str, length: int) -> Any:
     if not isinstance(value := required(entry, key), (list, tuple)):
         return [value] * length
-    if len(value) != length:
+    if len(value) < length:
         raise ConfigError(f"has {len(value)} values, but the length is {length}.", (key,))
-    return value
+    return value[:length]
 
 
-def _cut(builder: Builder, name: str, entry: Mapping[str, Any]) -> tuple[list[str], Any]:
+def _cut(builder: SpaceBuilder, name: str, entry: Mapping[str, Any]) -> tuple[list[str], Any]:
     prefix, names = name.removesuffix(entry["parameterName"]), entry["cutPara"]
     names = [names] if isinstance(names, str) else list(map(str, listed(names, "cutPara")))
     function = entry.get("cutFunc")
-    match = _CUT_TEXT.fullmatch(str(function).strip())
-    if not callable(function) and (len(names) > 1 or not (function is None or match)):
-        raise ConfigError(
-            "text is never run as code. Leave it out and write `cutPara: layers - 1`, with one "
-            "parameter, or pass a function from Python.",
-            ("cutFunc",),
-        )
+    if isinstance(function, str):
+        with under("cutFunc"):
+            function = cut_function(function, len(names))
+    if not callable(function) and (function is not None or len(names) > 1):
+        raise ConfigError('expected a function, such as "lambda x: x[0] - 1".', ("cutFunc",))
     with under("cutPara"):
-        if callable(function):
-            for each in names:
-                builder.parent(prefix + each)
-            return [prefix + each for each in names], function
-        parent, length, _ = builder.length_from(names[0] + ((match and match[2]) or ""), prefix)
-    return [parent], length
+        if function is None:
+            parent, length, _ = builder.length_from(names[0], prefix)
+            return [parent], length
+        parents = [builder.named_in_any_group(each, prefix) if prefix else each for each in names]
+        for parent in parents:
+            dimension = builder.parent(parent)
+            if isinstance(entry["cutFunc"], str) and not _is_numeric(dimension):
+                raise ConfigError(f"{parent} is not always a number, so it cannot give a length.")
+    return parents, function
+
+
+def _is_numeric(dimension: Dimension) -> bool:
+    options = dimension.values if isinstance(dimension, Category) else ()
+    return all(isinstance(each, (int, float)) for each in options)
 
 
 def _dimension(kind: str, entry: Mapping[str, Any]) -> Dimension:
@@ -132,3 +133,31 @@ def without_code(parameters: Any) -> Any:
         return parameters
     cut = ("cutPara", "cutFunc") if callable(parameters.get("cutFunc")) else ()
     return {key: without_code(each) for key, each in parameters.items() if key not in cut}
+
+
+def take_solver_space(config: dict[str, Any]) -> Any:
+    """Takes the spaces out of a solver's config file, as one. None if it has none.
+
+    As in AutoGL, they are joined into one list, unless the model has an encoder and a decoder.
+    """
+    groups: dict[str, Any] = {}
+    models = config.get("models")
+    if isinstance(models, list) and all(isinstance(each, Mapping) for each in models):
+        if len(models) > 1:
+            problem = f"lists {len(models)} models, but a sweep tunes one. Keep one at a time."
+            raise ConfigError(problem, ("models",))
+        model: Mapping[str, Any] = next(iter(config.pop("models")), {})
+        for part in ("encoder", "decoder"):
+            if isinstance(model.get(part), Mapping):
+                groups[part] = model[part].get("hp_space") or []
+        groups = groups or {"model": model.get("hp_space") or []}
+    trainer = config.get("trainer")
+    if isinstance(trainer, Mapping) and "hp_space" in trainer:
+        groups["trainer"] = trainer["hp_space"] or []
+        config["trainer"] = {k: v for k, v in trainer.items() if k not in ("hp_space", "name")}
+        if not config["trainer"]:
+            del config["trainer"]
+    is_grouped = not groups.keys() <= {"model", "trainer"}
+    if is_grouped or not all(isinstance(each, list) for each in groups.values()):
+        return groups
+    return [entry for each in groups.values() for entry in each] or None

@@ -1,29 +1,42 @@
-"""Ludwig's spellings: `{type: float, low, high}`, `{space: linear, range}` and Ray Tune's."""
+"""Ludwig's spellings: `{type: float, low, high}`, `{space: linear, range}` and Ray Tune's.
+
+The first also takes Optuna's words: `log`, `step`, `categorical` and `choices`.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_hpo.core.checks import integer, keyword, known_keys, mapping, number
+from lightning_hpo.core.checks import boolean, integer, keyword, known_keys, mapping, number
 from lightning_hpo.core.errors import ConfigError, under
-from lightning_hpo.space.builder import MOST_DIMENSIONS, Builder
+from lightning_hpo.space.builder import MOST_DIMENSIONS, SpaceBuilder
 from lightning_hpo.space.dimensions import Dimension, Integer
-from lightning_hpo.space.ranges import bounded, category, normal, required, rounded
+from lightning_hpo.space.ranges import bounded, category, normal, required, rounded, stepped
 from lightning_hpo.space.shapes import Shape
 
-_RANGE_KEYS = ("type", "low", "high", "steps", "scale", "space", "base")
+_RANGE_KEYS = ("type", "low", "high", "steps", "scale", "space", "base", "log", "step")
 _TUNE_RANGES = [
     q + log + kind for kind in ("uniform", "randint") for q in ("", "q") for log in ("", "log")
 ]
-_SPACES = ("linear", "log", "choice", "grid_search", "randn", "qrandn", *_TUNE_RANGES)
-_ALL_KEYS = (*_RANGE_KEYS, "values", "range", "categories", "lower", "upper", "q", "mean", "sd")
+_SCALES = ("linear", "log")
+_LISTS = {"choice": "categories", "categorical": "categories", "grid_search": "values"}
+_SPACES = (*_SCALES, *_LISTS, "int", "randn", "qrandn", *_TUNE_RANGES)
+_TYPES = ("float", "real", "int", "category", "categorical")
+_ALL_KEYS = (
+    *(*_RANGE_KEYS, "range", "values", "choices", "categories"),
+    *("lower", "upper", "q", "mean", "sd"),
+)
+# Left over from the first spelling in many files. Ludwig passes over them.
+_UNREAD_BESIDE_SPACE = ("type", "scale", "steps", "base")
 
 
-def read(builder: Builder, name: str, spec: Mapping[str, Any]) -> Shape:
+def read(builder: SpaceBuilder, name: str, spec: Mapping[str, Any]) -> Shape:
     keys = known_keys(spec, (*_ALL_KEYS, "length"))
+    keys = {key: value for key, value in keys.items() if value is not None}
     length = keys.pop("length", None)
-    dimension = _typed(keys) if "type" in keys or "space" not in keys else _by_space(keys)
+    dimension = _dimension(keys)
     if length is None:
         return builder.single(name, dimension)
     if isinstance(length, Mapping):
@@ -39,19 +52,46 @@ def read(builder: Builder, name: str, spec: Mapping[str, Any]) -> Shape:
     return builder.list_of(name, [dimension] * integer(length, "length", 1, MOST_DIMENSIONS))
 
 
+def _dimension(spec: dict[str, Any]) -> Dimension:
+    if "space" in spec:
+        space = keyword(spec["space"], _SPACES, "space")
+    elif "lower" in spec and "type" not in spec:
+        space = "uniform"  # the default of Ludwig's Optuna executor
+    else:
+        space = "linear"
+    if space in _LISTS:
+        key = _LISTS[space]
+        values = required(known_keys(spec, ("space", key, *_UNREAD_BESIDE_SPACE)), key)
+        return category(values, key, exhaustive=space == "grid_search")
+    if space not in _SCALES:
+        return _as_in_ray_tune(space, spec)
+    if "range" in spec:
+        with under("range"):
+            span = known_keys(mapping(spec.pop("range")), ("low", "high"))
+            bounds = {key: required(span, key) for key in ("low", "high")}
+        whole = all(str(each).strip().lstrip("+-").isdecimal() for each in bounds.values())
+        spec = {"type": "int" if whole else "float"} | spec | bounds
+    if "type" not in spec:
+        raise ConfigError("`type` is missing. Add `type: float`, `int` or `category`.")
+    return _typed(spec)
+
+
 def _typed(spec: Mapping[str, Any]) -> Dimension:
-    kind = keyword(required(spec, "type"), ("float", "int", "category"), "type")
-    if kind == "category":
-        return category(required(known_keys(spec, ("type", "values")), "values"), "values")
+    kind = keyword(spec["type"], _TYPES, "type")
+    if kind in ("category", "categorical"):
+        key = "choices" if "choices" in spec else "values"
+        return category(required(known_keys(spec, ("space", key, *_UNREAD_BESIDE_SPACE)), key), key)
     spec = known_keys(spec, _RANGE_KEYS)
-    scales = {keyword(spec[k], ("linear", "log"), k) for k in ("scale", "space") if k in spec}
-    if len(scales) > 1:
-        raise ConfigError("`scale` and `space` mean the same, but disagree; keep one.")
-    log = scales == {"log"}
+    are_log = {keyword(spec[k], _SCALES, k) == "log" for k in ("scale", "space") if k in spec}
+    if "log" in spec:
+        are_log.add(boolean(spec["log"], "log"))
+    if len(are_log) > 1:
+        raise ConfigError("`scale`, `space` and `log` mean the same, but disagree; keep one.")
     bounds = {key: required(spec, key) for key in ("low", "high")}
-    if spec.get("base") is not None:
-        bounds = _powers(number(spec["base"], "base", least=0), bounds, log)
-    return bounded(bounds, log, kind == "int", spec.get("steps"))
+    if "base" in spec:
+        bounds = _powers(number(spec["base"], "base", least=0), bounds, any(are_log))
+    span = bounded(bounds, any(are_log), kind == "int", spec.get("steps"))
+    return stepped(span, spec["step"]) if "step" in spec else span
 
 
 def _powers(base: float, exponents: Mapping[str, Any], log: bool) -> dict[str, float]:
@@ -67,35 +107,21 @@ def _powers(base: float, exponents: Mapping[str, Any], log: bool) -> dict[str, f
         ) from None
 
 
-def _by_space(spec: Mapping[str, Any]) -> Dimension:
-    kind = keyword(spec["space"], _SPACES, "space")
-    if kind in ("choice", "grid_search"):
-        key = "categories" if kind == "choice" else "values"
-        values = required(known_keys(spec, ("space", key)), key)
-        return category(values, key, exhaustive=kind == "grid_search")
-    if kind in ("linear", "log"):
-        if "range" not in spec:
-            raise ConfigError("`type` is missing. Add `type: float` or `type: int`.")
-        span = known_keys(spec, ("space", "range", "steps"))["range"]
-        with under("range"):
-            span = known_keys(mapping(span), ("low", "high"))
-            bounds = {key: required(span, key) for key in ("low", "high")}
-            whole = all(str(each).strip().lstrip("+-").isdecimal() for each in bounds.values())
-            return bounded(bounds, kind == "log", whole, spec.get("steps"))
-    return _as_in_ray_tune(kind, spec)
-
-
 def _as_in_ray_tune(kind: str, spec: Mapping[str, Any]) -> Dimension:
     is_rounded, whole, steps = kind[0] == "q", kind.endswith("int"), spec.get("steps")
-    keys = ("mean", "sd") if kind.endswith("randn") else ("lower", "upper", "base")
-    known_keys(spec, ("space", "steps", *keys, *["q"] * is_rounded))
+    keys = ("mean", "sd") if kind.endswith("randn") else ("lower", "upper")
+    known_keys(spec, ("space", *keys, *["q"] * is_rounded, *_UNREAD_BESIDE_SPACE))
     q = spec.get("q", 1) if whole or not is_rounded else required(spec, "q")
     if kind.endswith("randn"):
         moments = {"mean": spec.get("mean", 0), "sd": spec.get("sd", 1)}
         source: Dimension = normal(moments, False, steps)
     else:
-        bounds = {key: required(spec, key) for key in ("lower", "upper")}
+        bounds = {key: required(spec, key) for key in keys}
         if whole and number(q, "q") == 1:
-            return bounded(bounds, "log" in kind, True, steps, excluded=not is_rounded)
+            span: Any = bounded(
+                bounds, "log" in kind, True, steps, kind in ("randint", "lograndint")
+            )
+            integers: Integer = dataclasses.replace(span, reach=0) if span.log else span
+            return integers
         source = bounded(bounds, "log" in kind, False, steps)
     return rounded(source, q, whole) if is_rounded else source

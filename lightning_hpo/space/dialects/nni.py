@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from lightning_hpo.core.checks import keyword, known_keys
 from lightning_hpo.core.errors import ConfigError, under
-from lightning_hpo.space.builder import Builder, Conditions, one_of
+from lightning_hpo.space.builder import Conditions, SpaceBuilder, one_of
 from lightning_hpo.space.dimensions import Category, Dimension
 from lightning_hpo.space.ranges import bounded, category, listed, normal, required, rounded
 from lightning_hpo.space.shapes import OPTION_NAME, Choice, Shape
@@ -21,7 +22,9 @@ def is_spelling(spec: Any) -> bool:
     return isinstance(spec, Mapping) and any(str(k).lower() in ("_type", "_value") for k in spec)
 
 
-def read(builder: Builder, name: str, spec: Mapping[str, Any], within: Conditions = ()) -> Shape:
+def read(
+    builder: SpaceBuilder, name: str, spec: Mapping[str, Any], within: Conditions = ()
+) -> Shape:
     spec = known_keys(spec, ("_type", "_value", "steps"))
     kind = keyword(required(spec, "_type"), ("choice", "randint", *_DRAWS), "_type")
     values = listed(required(spec, "_value"), "_value")
@@ -43,14 +46,20 @@ def read(builder: Builder, name: str, spec: Mapping[str, Any], within: Condition
 def _draw(kind: str, values: Any, steps: Any) -> Dimension:
     names = ["mu", "sigma"] if kind.endswith("normal") else ["low", "high"]
     wanted = names + ["q"] * (kind[0] == "q")
+    if kind == "randint":  # the oldest files give only the upper bound
+        bounds = [0, *values] if len(values) == 1 else values
+        values = [
+            math.ceil(each) if isinstance(each, float) and math.isfinite(each) else each
+            for each in bounds
+        ]
     if len(values) != len(wanted):
         raise ConfigError(f"{kind} takes [{', '.join(wanted)}], got {list(values)!r}.")
     pair, log, whole = dict(zip(names, values, strict=False)), "log" in kind, kind == "randint"
     source = normal(pair, log, steps) if "mu" in pair else bounded(pair, log, whole, steps, whole)
-    return rounded(source, values[2], clipped=True) if "q" in wanted else source
+    return rounded(source, values[2], beyond="clipped") if "q" in wanted else source
 
 
-def _nested(builder: Builder, name: str, options: Any, within: Conditions) -> Choice:
+def _nested(builder: SpaceBuilder, name: str, options: Any, within: Conditions) -> Choice:
     names = [option[OPTION_NAME] for option in options]
     if not all(isinstance(each, (str, int)) for each in names) or len(set(names)) < len(names):
         raise ConfigError(f"each option needs a `{OPTION_NAME}` of its own, got {names!r}.")
