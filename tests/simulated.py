@@ -108,11 +108,13 @@ def trial_events(trial, parameters, values, state="completed", horizon=None, **m
         yield {"event": "end", "trial": trial, "state": state, **ending}
 
 
-def written(folder, trials, space=None, **settings):
-    """`trials` holds the arguments of `trial_events`, as a dict for each."""
+def written(folder, trials, space=None, about=None, **settings):
+    """`trials` holds a dict of arguments for each `trial_events`. `about` goes in the header."""
     lives = (trial_events(index, **trial) for index, trial in enumerate(trials))
     close = {"event": "close", "outcome": "finished"}
-    return write_journal(folder, [header(space, **settings), *itertools.chain(*lives), close])
+    return write_journal(
+        folder, [header(space, **settings) | (about or {}), *itertools.chain(*lives), close]
+    )
 
 
 def huge(folder, trials=5000, dimensions=6, epochs=20):
@@ -196,6 +198,8 @@ def search(kind, seed):
 
 def advice_in(folder):
     advice = advise(Analysis(read_folder(folder)))
+    # A bowl's rim may be left out, and there is always a word on the budget.
+    advice = [each for each in advice if not each.kind.startswith(("narrow", "budget"))]
     return {" ".join([each.kind, *each.parameters]) for each in advice}
 
 

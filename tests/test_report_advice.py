@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import yaml
 from simulated import (
     SPACE,
     TRUTHS,
@@ -17,11 +18,13 @@ from simulated import (
     written,
 )
 
-from lightning_hpo import GridSampler
+from lightning_hpo import GridSampler, RandomSampler
 from lightning_hpo.reporting.html.advice import advise
+from lightning_hpo.reporting.html.advice.next_sweep import as_yaml, next_parameters
 from lightning_hpo.reporting.html.analysis import Analysis
 from lightning_hpo.reporting.html.headline import figures
 from lightning_hpo.reporting.html.sources import read_folder
+from lightning_hpo.space import read_space
 
 SEEDS = range(3)
 
@@ -64,7 +67,9 @@ def test_a_small_grid_that_improves_to_its_end(tmp_path):
     sampler = GridSampler("maximize", space)
     curve = lambda p, epoch: -settling(-math.log10(p["lr"]), epoch)  # noqa: E731
     simulate(tmp_path, curve, space, goal="maximize", sampler=sampler)
-    (advice,) = advise(analysis_of(tmp_path))
+    advice, budget = advise(analysis_of(tmp_path))
+    assert budget.finding == "More budget would find nothing new"
+    assert advice.changes[0].values == [1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1]
     assert advice.finding == "The best lr is at the top of its range"
     assert "above 0.1" in advice.action
 
@@ -96,9 +101,62 @@ def test_divergence_is_traced_to_a_category(tmp_path):
         trial["parameters"]["optimizer"] = "sgd" if index % 3 == 0 else "adam"
         if index % 3 == 0:
             trial |= {"values": [1.0, math.nan], "state": "stopped"}
-    (advice,) = advise(analysis_of(written(tmp_path, trials)))
+    advice, _ = advise(analysis_of(written(tmp_path, trials)))
     assert advice.finding == "10 of 30 trials failed alike, all with optimizer = sgd"
     assert "NaN" in advice.action
+
+
+def test_hopeless_values_are_left_out_of_the_next_sweep(tmp_path):
+    space = {
+        "lr": {"_type": "loguniform", "_value": [1e-6, 1]},
+        "optimizer": {"type": "category", "values": ["adam", "adamw", "broken"]},
+        "unused": UNIT,
+    }
+
+    def curve(p, epoch):
+        distance = min(abs(math.log10(p["lr"]) + 1.5) / 1.5, 1)
+        return settling(1 if p["optimizer"] == "broken" else distance**2, epoch)
+
+    sampler = RandomSampler("minimize", space, num_samples=70, seed=0)
+    analysis = analysis_of(simulate(tmp_path, curve, space, sampler=sampler, epochs=5))
+    text = as_yaml(next_parameters(analysis.report, advise(analysis)))
+    dimensions = read_space(yaml.safe_load(text)["parameters"]).dimensions
+    assert 1e-4 <= dimensions["lr"].low <= 3e-3
+    assert (dimensions["lr"].high, dimensions["lr"].log) == (1, True)
+    assert dimensions["optimizer"].values == ("adam", "adamw")
+    assert dimensions["unused"].values == (analysis.report.best.parameters["unused"],)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_narrowing_keeps_the_optimum_and_spares_luck(tmp_path, seed):
+    for name in ("all is well", "scores are luck"):
+        folder = simulate(tmp_path / name, TRUTHS[name][0], **search("default", seed))
+        narrowing = [each for each in advise(analysis_of(folder)) if each.kind == "narrow"]
+        assert not narrowing or name == "all is well"
+        for (change,) in (each.changes for each in narrowing):
+            assert (change.low or 1) < 1.5 < (change.high or 2)
+
+
+@pytest.mark.parametrize(
+    ("levels", "is_advised"), [((0.84, 0.66, 0.85, 0.38), False), ((0.9, 0.7, 0.5, 0.3), True)]
+)
+def test_an_edge_is_advised_only_if_its_chart_improves_throughout(tmp_path, levels, is_advised):
+    trials = [
+        {"parameters": {"a": 1 + index / 39}, "values": [levels[index // 10] - index / 1000]}
+        for index in range(40)
+    ]
+    given = advise(analysis_of(written(tmp_path, trials, {"a": UNIT})))
+    edges = [each for each in given if each.kind == "edge"]
+    assert len(edges) == is_advised
+    for edge in edges:
+        assert "0.685, 0.475 and 0.266" in edge.action.replace("0.686", "0.685")
+        assert edge.changes[0].high == 2.5
+
+
+@pytest.mark.parametrize(("gap", "kind"), [(0.001, "budget-enough"), (0.1, "budget-more")])
+def test_more_budget_pays_while_the_best_are_far_apart(tmp_path, gap, kind):
+    trials = [{"parameters": {"a": 1 + i / 10}, "values": [1 + gap * i]} for i in range(10)]
+    assert advise(analysis_of(written(tmp_path, trials, {"a": UNIT})))[-1].kind == kind
 
 
 def test_importance_gives_known_shares(tmp_path):

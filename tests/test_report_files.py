@@ -1,8 +1,10 @@
 """What is written: the spreadsheet, Ludwig's plots, and one run's curve."""
 
 import csv
+import html
 import json
 import math
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,6 +12,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from simulated import HOSTILE, bowl, hostile, simulate, written
 
 from lightning_hpo import ConfigError, SweepError
@@ -18,6 +22,8 @@ from lightning_hpo.reporting.files import REPORT, TABLE, write_reports
 from lightning_hpo.reporting.html import library, page
 from lightning_hpo.reporting.html.comparisons import comparisons
 from lightning_hpo.reporting.html.data import ReportData
+from lightning_hpo.reporting.html.labels import short_labels
+from lightning_hpo.reporting.html.secrets import public_command
 from lightning_hpo.reporting.html.sources import read_folder
 from lightning_hpo.reporting.plots import hyperopt_hiplot, hyperopt_report, plot_curve
 from lightning_hpo.storage.events import SweepSettings
@@ -85,6 +91,81 @@ def test_no_text_in_the_spreadsheet_is_a_formula(tmp_path):
             float(cell)
 
 
+def test_reasons_have_figures_in_the_runs_own_unit(tmp_path):
+    curves = ([4, 1, 0.5], [3, 2], [9], [5.0001], [5.0002])
+    trials = [
+        {"parameters": {}, "values": values, "every": 500, "horizon": 3}
+        | ({} if len(values) == 3 else {"state": "stopped", "reason": "slow"})
+        for values in curves
+    ]
+    rows = rows_of(written(tmp_path, trials))
+    assert [row["steps"] for row in rows] == ["1500", "1000", "500", "500", "500"]
+    assert rows[1]["reason"] == "slow: 2nd of 2 after step 1000, with 2 against trial 0's 1"
+    assert rows[4]["reason"] == "slow: 5th of 5 after step 500, with 9 against trial 1's 3"
+    assert "epoch" not in text_on_page(tmp_path)
+
+
+def text_on_page(folder):
+    """Without the scripts, but with their data."""
+    content = (folder / REPORT).read_text("utf-8")
+    return html.unescape(content[content.index("<title>") : content.index("<!-- Vega")])
+
+
+SECRETS = {
+    "--hf-token={}": "hf_abcdefghijklmnopqrstu1",
+    "--wandb_key {}": "123456789012",
+    "-p {}": "hunter-two",
+    "{}": "correcthorse",
+    "logger.api_key={}": "opensesame",
+    "--store=postgres://me:{}@host/db": "swordfish",
+    "--url 'https://host/data?sig={}'": "s1gnature",
+}
+
+
+def test_no_token_reaches_the_page_and_the_command_still_runs(tmp_path):
+    given = " ".join(form.format(secret) for form, secret in SECRETS.items())
+    (tmp_path / "train.py").write_text("import sys; print(*sys.argv[1:])")
+    command = f"{sys.executable} {tmp_path}/train.py fit {given}"
+    config = {"command": shlex.split(command), "logger": {"password": "inconfig"}}
+    secrets = [*SECRETS.values(), "inconfig", "asparameter", "inargv"]
+    parameters = {"lr": 0.5, "auth": "asparameter"}
+    error = f"ValueError: {command} inconfig refused asparameter"
+    trials = [
+        {"parameters": parameters, "values": [1.0]},
+        {"parameters": parameters, "values": [], "state": "failed", "error": error},
+    ]
+    space = {name: {"type": "category", "values": [value]} for name, value in parameters.items()}
+    about = {"config": config, "argv": ["lightning-hpo", "tune", "--key", "inargv"], "clock": 1e9}
+    folder = written(tmp_path / "sweep", trials, space, about)
+    (folder / "trials/0").mkdir(parents=True)
+    (folder / "trials/0/command.txt").write_text(f"PL_GLOBAL_SEED=42 {command} --lr=0.5\n")
+    write_reports(folder, strict=True)
+    text = text_on_page(folder)
+    assert [s for s in secrets if s in text + (folder / TABLE).read_text("utf-8")] == []
+    assert "<title>train.py · sweep · 2001-09-0" in text
+    assert "fit --hf-token=[hidden] --wandb_key [hidden] -p [hidden]" in text
+    again = read_folder(folder).origin.train_again
+    assert again in text
+    output = subprocess.check_output(again, shell=True, text=True)
+    assert output.split() == [*shlex.split(command)[2:], "--lr=0.5"]
+
+
+def test_a_command_without_secrets_is_shown_as_it_is():
+    line = "PL_GLOBAL_SEED=42 python -m pkg.train fit --config base.yaml --max_tokens 5 act=relu"
+    assert public_command(line.split(), {"relu"}) == line
+
+
+@given(st.lists(st.text("ab.", max_size=60), unique=True, max_size=8), st.sampled_from([16, 40]))
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+def test_short_labels_can_be_told_apart(middles, longest):
+    texts = [
+        f"model.init_args.{middle}.init_args.learning_rate.initial_value" for middle in middles
+    ]
+    labels = short_labels(texts, longest)
+    assert len(set(labels)) == len(texts)
+    assert all(len(label) <= longest + len(" (1)") for label in labels)
+
+
 def test_a_history_folder(tmp_path):
     (tmp_path / "journal").mkdir()
     for lr, state in ((0.1, State.COMPLETED), (0.2, State.STOPPED)):
@@ -111,7 +192,7 @@ def test_an_old_journal_gives_a_report_without_torch(tmp_path):
 def test_a_fault_costs_only_the_page(tmp_path, monkeypatch, capsys):
     simulate(tmp_path, bowl, budget=2)
     (tmp_path / REPORT).write_text("the last one")
-    monkeypatch.setattr(page, "advise", lambda _: 1 / 0)
+    monkeypatch.setattr(page, "top_cards", lambda _: 1 / 0)
     write_reports(tmp_path)
     assert "results are safe" in capsys.readouterr().out
     assert (tmp_path / REPORT).read_text() == "the last one"

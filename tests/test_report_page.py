@@ -1,6 +1,7 @@
 """The page in a real browser. Any console message or request fails a test."""
 
 import math
+import re
 import shutil
 
 import pytest
@@ -17,7 +18,9 @@ from simulated import (
     written,
 )
 
+from lightning_hpo import tune
 from lightning_hpo.reporting.files import REPORT, write_reports
+from lightning_hpo.reporting.html.style import PINK
 from lightning_hpo.reporting.plots import hyperopt_hiplot, plot_curve
 from lightning_hpo.storage.results import write_results
 
@@ -25,6 +28,8 @@ playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 PATIENCE_MS = 120_000
 expect.set_options(timeout=PATIENCE_MS)
+DESKTOP = {"width": 1280, "height": 900}
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 QUIET = "gpu quic background-networking component-update sync"
 
 
@@ -39,9 +44,9 @@ def browser():
 
 
 @pytest.fixture
-def show(browser):
+def show(browser, request):
     """Opens a file or a folder's report, and waits until all of its charts are drawn."""
-    page = browser.new_page(viewport={"width": 1200, "height": 900})
+    page = browser.new_page(**getattr(request, "param", {"viewport": DESKTOP}))
     page.set_default_timeout(PATIENCE_MS)
     trouble = []
     page.on("console", lambda message: trouble.append(message.text))
@@ -72,6 +77,18 @@ def cells(page, role):
     return page.locator(f"#trials td.{role}").all_inner_texts()
 
 
+def dots_of(page, section):
+    """Each dot's trial and centre."""
+    return (
+        page.locator(f"{section} .chart")
+        .first.locator(".role-mark.mark-symbol path")
+        .evaluate_all(
+            """dots => dots.map(dot => [dot.__data__.datum.trial, dot.getBoundingClientRect()])
+            .map(([trial, box]) => [trial, box.x + box.width / 2, box.y + box.height / 2])"""
+        )
+    )
+
+
 def hover(page, marks):
     marks.scroll_into_view_if_needed()
     box = marks.bounding_box()
@@ -88,7 +105,7 @@ def test_a_default_search(tmp_path, show):
     curve, _ = TRUTHS["large values fail"]
     page = show(simulate(tmp_path, curve, budget=10, workers=3, first=dict.fromkeys("abc", 1.1)))
     assert " ".join(sections(page)) == (
-        "best advice curves progress parameters pairs parallel importance workers trials"
+        "best advice failures curves progress parameters pairs parallel importance workers trials"
     )
     expect(page.locator("#advice")).to_contain_text("all with a ≥ 1.7")
     expect(page.locator("#parameters")).to_contain_text("not comparable")
@@ -97,9 +114,23 @@ def test_a_default_search(tmp_path, show):
     ranking = cells(page, "trial")
     dots = page.locator("#parameters .chart").first.locator(".mark-symbol path")
     assert f"Trial {ranking[0]}: completed after epoch 20" in hover(page, dots.last)
-    ends = page.locator("#curves .role-mark.mark-symbol path[fill='#8d99ab']")
-    tips = (hover(page, ends.nth(index)) for index in range(ends.count()))
-    assert any("more promising" in tip and "Forecast for its end" in tip for tip in tips)
+    page.locator("#curves").scroll_into_view_if_needed()
+    for trial, x, y in dots_of(page, "#curves"):  # many end at the same epoch, almost level
+        page.mouse.click(x, y)
+        assert page.inner_text("#pinned strong").startswith(f"Trial {trial}:")
+        assert page.inner_text("#trials .pinned .trial") == str(trial)
+        page.keyboard.press("Escape")
+    stopped = page.locator("#trials tr:has(.reason)").first
+    stopped.locator("button").press("Enter")
+    expect(page.locator("#pinned")).to_contain_text(f"best ({ranking[0]})")
+    expect(page.locator("#pinned .why")).to_contain_text(re.compile(r"\d\w\w of \d+ after epoch"))
+    before = page.inner_text("#trials .pinned .trial")
+    page.keyboard.press("ArrowDown")
+    assert page.inner_text("#trials .pinned .trial") == ranking[ranking.index(before) + 1]
+    for section in ("curves", "parameters", "pairs", "parallel", "workers"):
+        expect(page.locator(f"#{section} path[stroke='{PINK}']").first).to_be_attached()
+    page.click("#pinned [aria-label=Unpin]")
+    expect(page.locator(f"path[stroke='{PINK}']")).to_have_count(0)
 
     page.click("#trials th.trial")
     assert cells(page, "trial") == sorted(ranking, key=int)
@@ -137,13 +168,126 @@ def test_dragging_along_an_axis_chooses_trials(tmp_path, show):
     assert len(cells(page, "trial")) == 10
 
 
+def varied(folder):
+    """Accuracies, under long names that differ only in their middles."""
+    kinds = ["relu", "leaky_relu", "gelu"]
+    trials = [
+        {
+            "parameters": {
+                "model.activation": kinds[index % 3],
+                LONG.format("encoder"): 1e-5 * (index + 1),
+                LONG.format("decoder"): f"checkpoints/{index % 2}/pretrained/weights/last.ckpt",
+            },
+            "values": [0.5 + index / 77],
+        }
+        for index in range(18)
+    ]
+    return written(folder, trials, goal="maximize")
+
+
+LONG = "model.init_args.{}.init_args.optimizer.init_args.schedule.first_value"
+FILTERS = {
+    "relu": range(0, 18, 3),
+    "activation=relu": range(0, 18, 3),
+    "7": [7],
+    "model.activation = RELU|gelu trial<5": [0, 2, 3],
+    "activation!=relu val_loss>=0.7 completed": [16, 17],
+    "leaky_relu 4": [4],
+    "nothing=1": [],
+}
+
+
+def test_filtering_sorting_and_long_labels(tmp_path, show):
+    page = show(varied(tmp_path))
+    page.click("#trials th.score")
+    assert cells(page, "trial")[0] == "17"
+    for text, wanted in FILTERS.items():
+        page.fill("#trials input", text)
+        assert sorted(map(int, cells(page, "trial"))) == list(wanted), text
+    expect(page.locator("#trials footer")).to_contain_text("No column is named nothing")
+    for section in ("#parameters", "#parallel", "#importance"):
+        text = page.locator(section).text_content()
+        assert "encoder" in text and "decoder" in text, section
+    for section in ("#parameters", "#parallel"):
+        text = page.locator(section).text_content()
+        assert "/0/" in text and "/1/" in text, section
+
+
+@pytest.mark.parametrize("show", [PHONE], indirect=True)
+def test_on_a_phone(tmp_path, show):
+    page = show(varied(tmp_path))
+    touch = page.context.new_cdp_session(page)
+
+    def swipe_down_the_first_axis():
+        page.locator("#parallel .chart").evaluate(
+            "chart => chart.scrollIntoView({block: 'center'})"
+        )
+        box = page.locator("#parallel .mark-rule line").first.bounding_box()
+        for step in range(6):
+            point = {"x": box["x"], "y": box["y"] + 2 + step * box["height"] / 10}
+            kind = "touchMove" if step else "touchStart"
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+        touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+    page.locator("#curves").scroll_into_view_if_needed()
+    trial, x, y = dots_of(page, "#curves")[3]
+    page.touchscreen.tap(x, y)
+    expect(page.locator("#pinned strong")).to_contain_text(f"Trial {trial}:")
+    lines = "all => all.map(each => each.getClientRects().length)"
+    assert set(page.locator(".whole").evaluate_all(lines)) == {1}
+    page.tap("#pinned [aria-label=Unpin]")
+
+    page.tap("#parallel .for-touch")
+    swipe_down_the_first_axis()
+    expect(page.locator("#trials footer")).to_contain_text("as chosen")
+    chosen = cells(page, "trial")
+    assert 0 < len(chosen) < 18
+    page.locator("#parallel svg").evaluate("drawing => drawing.id = 'old'")
+    page.set_viewport_size({"width": 800, "height": 390})
+    page.wait_for_function("!window.old && document.querySelector('#parallel .chart').view")
+    assert cells(page, "trial") == chosen
+    page.locator("#trials footer button", has_text="Clear").tap()
+    assert len(cells(page, "trial")) == 18
+
+    page.set_viewport_size(PHONE["viewport"])
+    page.wait_for_function("document.querySelector('#parameters svg')?.clientWidth < 360")
+    page.tap("#parallel .for-touch")
+    swipe_down_the_first_axis()  # now it only scrolls
+    assert len(cells(page, "trial")) == 18
+
+
+def test_a_real_sweep_with_failures(show):
+    def train(parameters):
+        if parameters["width"] == 8:
+            try:
+                {}[f"layer {parameters['depth']}"]
+            except KeyError as error:
+                raise RuntimeError("The model could not be built.") from error
+        return 1 / (parameters["width"] * parameters["depth"] - 1)
+
+    space = {"width": [1, 2, 8], "depth": [1, 2, 3]}
+    space = {name: {"type": "category", "values": values} for name, values in space.items()}
+    results = tune(train, space, goal="minimize", sampler="grid", executor="serial", gpus=-1)
+    page = show(results.folder.absolute())
+    often, once = page.locator("#failures li").all()
+    assert often.locator("strong").inner_text().startswith("KeyError")
+    assert often.locator("dd").all_inner_texts() == ["8", "1 to 3"]
+    assert once.locator("strong").inner_text().startswith("ZeroDivisionError")
+    assert once.locator("dd").all_inner_texts() == ["1", "1"]
+    assert "train({'depth': 3, 'width': 2})" in page.inner_text("#best")
+    page.locator("#trials summary").first.click()
+    box = page.locator("#trials pre").first.bounding_box()
+    assert box["width"] > 900
+    assert box["x"] + box["width"] <= DESKTOP["width"]
+
+
 def test_users_text_stays_text(tmp_path, show):
     page = show(hostile(tmp_path))
     assert not page.locator("img, b, a").count()
     assert page.evaluate("window.ran") is None
     for text in HOSTILE[:4]:
         for place in ("#parameters", "#parallel", "#trials"):
-            assert text[:8] in page.locator(place).text_content()
+            assert text[-8:] in page.locator(place).text_content()
     dots = page.locator("#parameters .chart").first.locator(".mark-symbol path")
     assert dots.count() == len(HOSTILE)
     assert HOSTILE[0] in hover(page, dots.last)
@@ -166,7 +310,7 @@ AWKWARD = {
     "one trial": (lives({"values": [0.0]}), "best advice curves progress workers trials"),
     "only failures": (
         lives(*[{"values": [], "state": "failed", "error": "No."}] * 3),
-        "advice workers trials",
+        "advice failures workers trials",
     ),
     "just started": (lives({"values": [], "state": None}), "workers trials"),
     "odd scores": (
@@ -182,7 +326,7 @@ AWKWARD = {
                 "horizon": 20_000,
             },
         ),
-        "best advice curves progress parameters parallel workers trials",
+        "best advice failures curves progress parameters parallel workers trials",
     ),
 }
 

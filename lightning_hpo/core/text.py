@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -54,6 +54,15 @@ def counted(count: int, noun: str) -> str:
 def ordinal(number: int) -> str:
     endings = {} if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}
     return f"{number}{endings.get(number % 10, 'th')}"
+
+
+def told_apart(numbers: Sequence[float], least: int = 3) -> list[str]:
+    """With as few digits as show which of them differ."""
+    for digits in range(least, 17):
+        texts = [f"{float(f'{number:.{digits}g}'):.{max(digits, 6)}g}" for number in numbers]
+        if len(set(texts)) >= len(set(numbers)):
+            break
+    return texts
 
 
 def shortened(text: str, most: int) -> str:

@@ -7,11 +7,9 @@ import math
 from collections.abc import Sequence
 
 from lightning_hpo.core.goal import loss_sign
-from lightning_hpo.core.text import ordinal
+from lightning_hpo.core.text import ordinal, told_apart
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.storage.state import TrialDetails
-
-_DIGITS = range(3, 10)
 
 
 class Reasons:
@@ -44,7 +42,7 @@ class Reasons:
             return f"no other trial got as far as {details.describe(trial.steps)}"
         place = bisect.bisect_left(field, (trial.curve_loss, -1)) + 1
         rival_loss, rival = field[1] if field[0][1] == trial.id else field[0]
-        own, theirs = _told_apart(trial.curve_score, loss_sign(trial.goal) * rival_loss)
+        own, theirs = told_apart([trial.curve_score, loss_sign(trial.goal) * rival_loss])
         return (
             f"{ordinal(place)} of {len(field)} after {details.describe(trial.steps)}, "
             f"with {own} against trial {rival}'s {theirs}"
@@ -66,8 +64,3 @@ def loss_after(trial: Trial, steps: int) -> float:
     sign, values = loss_sign(trial.goal), trial.values[:steps]
     counted = values[-1:] if trial.score_rule == "last" else values
     return min((sign * value for value in counted if math.isfinite(value)), default=math.inf)
-
-
-def _told_apart(first: float, second: float) -> tuple[str, str]:
-    pairs = [(f"{first:.{digits}g}", f"{second:.{digits}g}") for digits in _DIGITS]
-    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])

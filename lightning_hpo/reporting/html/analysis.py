@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lightning_hpo.reporting.html.comparisons import Comparison, comparisons
 from lightning_hpo.reporting.html.data import Parameter, ReportData
+from lightning_hpo.reporting.html.failures import causes
 from lightning_hpo.reporting.html.importance import importance
 
 _MOST_OF_THEM = 0.75  # of the trials; fewer are a chosen few, which hide the bad values
@@ -13,6 +14,7 @@ class Analysis:
     def __init__(self, report: ReportData) -> None:
         self.report = report
         self.comparisons = comparisons(report)
+        self.causes = causes(report)
         fits = ((each, importance(each, report.varied)) for each in self.comparisons)
         self.importance = {comparison: fit for comparison, fit in fits if fit}
 

@@ -25,6 +25,7 @@ _LEAST_RATIO = 2  # from one comparison's epoch to the next; closer ones would l
 class Comparison:
     position: float  # in the sweep's unit; infinite for the trials that trained to their end
     when: str  # "after epoch 3"
+    metric: str
     goal: str
     scores: dict[int, float]  # by trial, best first
 
@@ -88,7 +89,10 @@ def _compare(report: ReportData, reach_of: dict[int, float], position: float) ->
         if math.isinf(position)
         else f"after {describe_position(report.unit, position)}"
     )
-    return Comparison(position, when, report.goal, {id: sign * loss for loss, id in sorted(losses)})
+    metric = report.metric if math.isinf(position) else report.curve_metric
+    return Comparison(
+        position, when, metric, report.goal, {id: sign * loss for loss, id in sorted(losses)}
+    )
 
 
 def mean_ranks(values: ArrayLike) -> Array:

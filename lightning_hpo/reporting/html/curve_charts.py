@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from lightning_hpo.reporting.html.axes import NumericAxis, is_number, score_axis
 from lightning_hpo.reporting.html.data import ReportData, spread_out
 from lightning_hpo.reporting.html.style import (
     HOVERED,
+    PINK,
+    PINNED,
     WIDE,
     Spec,
     best_on_top,
@@ -23,6 +26,7 @@ from lightning_hpo.reporting.html.style import (
     kind_of,
     layer,
     number,
+    pinned_ring,
     scored,
     short,
     standing_out,
@@ -34,6 +38,10 @@ _MOST_FORECASTS = 300  # each takes about a millisecond
 _FORECASTS_SHOWN = 12  # the others show under the pointer
 _FORECAST_POINTS = 12
 _LEADERS = 5
+_HEIGHT, _PADDING = 340, 12  # pixels
+_DOT_SPACING = 6  # pixels
+_MOST_BESIDE = 16  # dots to one side; past that they overlap
+_CHOSEN = {"filter": "datum.trial === hovered || datum.trial === pinned"}
 _OUT_OF_SIGHT = 1000  # times below the lowest value on a log scale
 
 
@@ -78,7 +86,12 @@ def curve_charts(report: ReportData) -> dict[str, Spec]:
     if len(trials) > _LEADERS and (close := _close_up(trials[:_LEADERS], whole, report.goal)):
         axes["Close-up"] = close
     last = max(row["x"][-1] for row in (*curves, *paths))
-    return {name: _chart(report, curves, paths, axis, last) for name, axis in axes.items()}
+    offsets = zip(*(_set_apart(curves, axis, last) for axis in axes.values()), strict=True)
+    curves = [curve | {"aside": pixels} for curve, pixels in zip(curves, offsets, strict=True)]
+    return {
+        name: _chart(report, curves, paths, axis, last, view)
+        for view, (name, axis) in enumerate(axes.items())
+    }
 
 
 def _curve(trial: Trial, report: ReportData, points: int, forecast: Forecast | None) -> Spec:
@@ -122,8 +135,32 @@ def _close_up(leaders: list[Trial], whole: NumericAxis, goal: str) -> NumericAxi
     return NumericAxis(low, high) if low < high and share < 0.5 else None
 
 
+def _set_apart(curves: list[Spec], axis: NumericAxis, last: float) -> list[int]:
+    """For each curve, the pixels by which its end's dot moves aside, so that it hides no other."""
+    taken: dict[tuple[float, int], list[float]] = defaultdict(list)
+    offsets = []
+    for curve in reversed(curves):  # the best stay in their places
+        end, height = (
+            curve["x"][-1],
+            (axis.position(curve["y"][-1]) or 0) * (_HEIGHT - 2 * _PADDING),
+        )
+        inwards = 1 if end < last / 2 else -1
+        slot = 0
+        while slot < _MOST_BESIDE and any(abs(height - h) < _DOT_SPACING for h in taken[end, slot]):
+            slot += 1
+        if slot < _MOST_BESIDE:
+            taken[end, slot].append(height)
+        offsets.append(inwards * slot * _DOT_SPACING)
+    return offsets[::-1]
+
+
 def _chart(
-    report: ReportData, curves: list[Spec], paths: list[Spec], axis: NumericAxis, last: float
+    report: ReportData,
+    curves: list[Spec],
+    paths: list[Spec],
+    axis: NumericAxis,
+    last: float,
+    view: int,
 ) -> Spec:
     is_alone = len(curves) == 1
     x_scale = {"domain": [0, last], "nice": False, "padding": 8}
@@ -138,7 +175,7 @@ def _chart(
     # The more curves there are, the fainter each.
     faint = {"opacity": standing_out(min(0.85, max(0.15, 6 / math.sqrt(len(curves)))), 1)}
     unroll, unroll_path = {"flatten": ["x", "y"]}, {"flatten": ["x", "y", "low", "high"]}
-    chosen = {"filter": "true"} if is_alone else HOVERED
+    chosen = {"filter": "true"} if is_alone else _CHOSEN
     ends = (
         {"calculate": "peek(datum.x)", "as": "end"},
         {"calculate": "peek(datum.y)", "as": "level"},
@@ -147,19 +184,22 @@ def _chart(
     cross = {"condition": {"test": "datum.kind === 'failed'", "value": "cross"}, "value": "circle"}
     dashed = {"rows": "forecasts", "strokeDash": [4, 4], "clip": True}
     solid = {"rows": "curves", "clip": True, "strokeJoin": "round"}
+    aside: Spec = {"xOffset": {"expr": f"datum.aside[{view}]"}, "clip": True}
     layers = [
         layer("area", band, chosen, unroll_path, rows="forecasts", opacity=0.15, clip=True),
         layer("line", line, {"filter": "datum.shown"}, unroll_path, strokeWidth=1, **dashed),
         layer("line", line, chosen, unroll_path, strokeWidth=2, **dashed),
         layer("line", line | faint | {"strokeWidth": standing_out(1.4, 2.5)}, unroll, **solid),
         layer("line", line, HOVERED, unroll, strokeWidth=3.5, **solid),
+        layer("line", line | {"color": {"value": PINK}}, PINNED, unroll, strokeWidth=3, **solid),
         layer(
             "point",
             end | faint | {"shape": cross, "size": standing_out(40, 70)},
             *ends,
             rows="curves",
             filled=True,
-            clip=True,
+            **aside,
         ),
+        pinned_ring({"x": end["x"], "y": end["y"]}, *ends, rows="curves", **aside),
     ]
-    return chart(layers, WIDE, 340, datasets={"curves": curves, "forecasts": paths})
+    return chart(layers, WIDE, _HEIGHT, datasets={"curves": curves, "forecasts": paths})

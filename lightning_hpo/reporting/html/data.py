@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,14 +10,16 @@ from typing import Any, TypeVar
 
 from lightning_hpo.core.metrics import split_and_rest
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.reporting.html.axes import Axis, parameter_axis
+from lightning_hpo.reporting.html.axes import Axis, CategoryAxis, parameter_axis
+from lightning_hpo.reporting.html.origin import Origin
 from lightning_hpo.reporting.reasons import Reasons
-from lightning_hpo.space import space_or_empty
+from lightning_hpo.space import Category, Space, space_or_empty
 from lightning_hpo.storage.events import SweepSettings, Unit
 from lightning_hpo.storage.results import ranked
 from lightning_hpo.storage.state import Attempt, TrialDetails
 
 T = TypeVar("T")
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, for a jitter that never changes
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,7 @@ class Parameter:
     name: str
     axis: Axis
     values: dict[int, Any]
+    is_stated: bool  # its axis is the user's range or options, and not only what was seen
 
     @cached_property
     def positions(self) -> dict[int, float]:
@@ -35,6 +39,14 @@ class Parameter:
     @cached_property
     def varies(self) -> bool:
         return len(set(self.positions.values())) > 1
+
+    def jittered(self, trial: int, width: float = 0.4) -> float | None:
+        """Its position, moved aside within an option's share so that equal values all show."""
+        position = self.positions.get(trial)
+        if position is not None and isinstance(self.axis, CategoryAxis):
+            turn = (trial + 1) * _GOLDEN * (len(self.name) + 1) % 1
+            position += (turn - 0.5) * width / len(self.axis.values)
+        return None if position is None else round(position, 4)
 
 
 @dataclass
@@ -49,6 +61,7 @@ class ReportData:
     seconds: float = 0.0
     outcome: str | None = None  # None while the sweep runs, or if it died
     attempts: list[Attempt] = field(default_factory=list)
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def metric(self) -> str:
@@ -97,18 +110,26 @@ class ReportData:
         return own if own and own.can_win else None
 
     @cached_property
+    def space(self) -> Space:
+        """Empty for a history, and for a sampler's own spelling."""
+        return space_or_empty(self.settings.parameters)
+
+    @cached_property
     def parameters(self) -> list[Parameter]:
-        space = space_or_empty(self.settings.parameters)  # a history folder has none
+        space = self.space
         columns: dict[str, dict[int, Any]] = {name: {} for name in space.dimensions}
         for trial in self.trials:
             unstated = {str(k): v for k, v in trial.parameters.items() if k not in space.shapes}
             for name, value in (space.split(trial.parameters) | unstated).items():
                 columns.setdefault(name, {})[trial.id] = value
-        return [
-            Parameter(name, parameter_axis(space.dimensions.get(name), [*values.values()]), values)
-            for name, values in columns.items()
-            if values
-        ]
+        parameters = []
+        for name, values in columns.items():
+            if values:
+                dimension = space.dimensions.get(name)
+                axis = parameter_axis(dimension, [*values.values()])
+                is_stated = axis.has_edges or isinstance(dimension, Category)
+                parameters.append(Parameter(name, axis, values, is_stated))
+        return parameters
 
     @cached_property
     def varied(self) -> list[Parameter]:

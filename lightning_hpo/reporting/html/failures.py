@@ -11,7 +11,8 @@ from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.reporting.html.data import Parameter, ReportData
 
 _CHANCE = 0.02  # of blaming some parameter for failures that have nothing to do with any
-_LONGEST_TEXT = 300
+_MOST_CAUSES = 30
+_MOST_OPTIONS = 4
 
 
 class Region(NamedTuple):
@@ -27,22 +28,32 @@ class Cause(NamedTuple):
 
 
 def causes(report: ReportData) -> list[Cause]:
-    """The commonest first. A lone failure counts only if nothing else worked."""
+    """The commonest first."""
     groups: dict[str, list[tuple[int, str]]] = {}
     for trial in report.trials:
-        if text := _what_went_wrong(trial, report.curve_metric)[:_LONGEST_TEXT]:
+        if text := _what_went_wrong(trial, report.curve_metric):
             groups.setdefault(without_numbers(text), []).append((trial.id, text))
     found = []
-    for group in sorted(groups.values(), key=len, reverse=True):
+    for group in sorted(groups.values(), key=len, reverse=True)[:_MOST_CAUSES]:
         trials = [trial for trial, _ in group]
-        if len(trials) > 1 or report.best is None:
-            found.append(Cause(group[0][1], trials, _likeliest_region(report, trials)))
+        found.append(Cause(group[0][1], trials, _likeliest_region(report, trials)))
     return found
+
+
+def values_of(cause: Cause, parameter: Parameter) -> str:
+    """Those that the failed trials had, as a range or a short list."""
+    trials = [trial for trial in cause.trials if trial in parameter.values]
+    trials.sort(key=lambda trial: parameter.positions.get(trial, 0.0))
+    texts = list(dict.fromkeys(describe_value(parameter.values[trial]) for trial in trials))
+    if parameter.axis.is_ordered and len(texts) > 2:
+        return f"{texts[0]} to {texts[-1]}"
+    more = [f"and {len(texts) - _MOST_OPTIONS} more"] if len(texts) > _MOST_OPTIONS else []
+    return ", ".join([*texts[:_MOST_OPTIONS], *more])
 
 
 def _what_went_wrong(trial: Trial, metric: str) -> str:
     if trial.state is State.FAILED:
-        return root_cause(trial.error or "It gave no error.")
+        return root_cause(trial.error or "") or "It gave no error."
     if trial.values and not math.isfinite(trial.values[-1]):
         return f"{metric} became NaN or infinite."
     return ""

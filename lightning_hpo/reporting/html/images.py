@@ -15,6 +15,7 @@ from lightning_hpo.storage.files import replacing
 
 FORMATS = ("pdf", "png", "svg", "html")
 _PER_ROW = 3
+_LONGEST_TITLE = 80
 _PIXELS_PER_POINT = 2
 
 
@@ -31,7 +32,11 @@ class Chart:
         """The Vega-Lite spec."""
         shared = ("params", "datasets")
         return {
-            "title": {"text": label(self.title), "subtitle": self.subtitle, "offset": 12},
+            "title": {
+                "text": label(self.title, _LONGEST_TITLE),
+                "subtitle": self.subtitle,
+                "offset": 12,
+            },
             "concat": [{k: v for k, v in each.items() if k not in shared} for each in self.panels],
             "columns": _PER_ROW,
             "spacing": 28,

@@ -12,15 +12,16 @@ from statistics import fmean
 import numpy as np
 
 from lightning_hpo.core.goal import loss_sign
-from lightning_hpo.core.text import counted
+from lightning_hpo.core.text import counted, printable
 from lightning_hpo.core.trial import State
 from lightning_hpo.reporting.html.axes import CategoryAxis, NumericAxis
+from lightning_hpo.reporting.html.bands import bands
 from lightning_hpo.reporting.html.comparisons import Comparison
 from lightning_hpo.reporting.html.data import Parameter, ReportData, spread_out
 from lightning_hpo.reporting.html.importance import Importance
 from lightning_hpo.reporting.html.style import (
     COLOURS,
-    HOVERED,
+    LONGEST_TITLE,
     MUTED,
     NARROW,
     WIDE,
@@ -31,30 +32,33 @@ from lightning_hpo.reporting.html.style import (
     kind_of,
     label,
     labelled,
+    labels,
     layer,
     number,
+    pinned_ring,
     positioned,
     scored,
     short,
     standing_out,
 )
 
+_MEDIAN: Spec = {"style": "median", "strokeWidth": 2, "opacity": 0.7}
 _MOST_BINS = 10
 _FEWEST_FOR_A_VIOLIN = 5
 _VIOLIN_POINTS = 24
 _MOST_VIOLINS = 12
-_MOST_VERTICES = 30_000  # of the lines in parallel coordinates; more make dragging slow
 _MOST_FAILURES = 200
 _MOST_BARS = 15
-_AXIS_WIDTH = 110  # pixels that an axis of parallel coordinates needs for its labels
-_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, for a jitter that never changes
+_LONGEST_METRIC, _LONGEST_NAME = 20, 26  # characters
 
 
 class ParameterCharts:
     def __init__(self, report: ReportData, comparison: Comparison) -> None:
         self._report, self._comparison = report, comparison
-        self._metric = report.metric if math.isinf(comparison.position) else report.curve_metric
-        self._title = f"{label(self._metric).strip()} {comparison.when}"
+        self._metric = comparison.metric
+        self._title = f"{label(self._metric, _LONGEST_METRIC).strip()} {comparison.when}"
+        names = [parameter.name for parameter in report.parameters]
+        self._titles = dict(zip(names, labels(names, LONGEST_TITLE), strict=True))
         self._dots = 55 if len(comparison.scores) < 200 else 18
 
     @cached_property
@@ -68,7 +72,7 @@ class ParameterCharts:
                 "note": f"{score:.5g} {self._comparison.when}",
                 "score": short(axis.clamp(score)),
                 "beyond": score != axis.clamp(score),
-                "at": [_jittered(parameter, trial) for parameter in report.parameters],
+                "at": [parameter.jittered(trial) for parameter in report.parameters],
             }
             for trial, score in self._comparison.scores.items()
         )
@@ -84,7 +88,7 @@ class ParameterCharts:
     def scatter(self, parameter: Parameter, legend: bool = False) -> Spec:
         """With violins for categories, and a tick at the foot for each failure."""
         report, picked = self._report, self._pick(parameter, "x")
-        x = positioned("x", parameter.name, parameter.axis)
+        x = positioned("x", self._titles[parameter.name], parameter.axis)
         y = scored("score", self._title, self._comparison.axis)
         arrow = "triangle-up" if report.goal == "minimize" else "triangle-down"
         (rows,) = self._data["datasets"].values()
@@ -98,19 +102,32 @@ class ParameterCharts:
         }
         failed = [t.id for t in report.trials if t.state is State.FAILED]
         ticks = [
-            {"trial": trial, "x": _jittered(parameter, trial)}
+            {"trial": trial, "x": parameter.jittered(trial)}
             for trial in spread_out(failed, _MOST_FAILURES)
             if trial in parameter.positions
         ]
         foot = {"x": x, "y": {"value": "height"}}
         violin = {"x": x, "x2": {"field": "x2"}, "y": y, "detail": {"field": "option"}}
         shapes = self._violins(parameter)
+        medians = [
+            {
+                "x": short(band.start),
+                "x2": short(band.end),
+                "score": short(self._comparison.axis.clamp(band.median)),
+                "note": f"Median of {counted(len(band.trials), 'trial')}: {band.median:.5g}",
+            }
+            for band in bands(parameter, self._comparison)
+        ]
         layers = [
             layer("area", violin, rows=shapes, orient="horizontal", color=MUTED, opacity=0.18),
             layer("tick", foot, rows=ticks, color=COLOURS["failed"], size=9, thickness=2),
+            layer("rule", {"x": x, "x2": {"field": "x2"}, "y": y}, rows=medians, **_MEDIAN),
             layer("point", dots, *picked, filled=True),
+            pinned_ring({"x": x, "y": y}, *picked),
+            pinned_ring(foot, rows=ticks),
         ]
-        return chart(layers, NARROW, 200, **self._data)
+        about = {"parameter": printable(parameter.name)}
+        return chart(layers, NARROW, 200, usermeta=about, **self._data)
 
     def _violins(self, parameter: Parameter) -> list[Spec]:
         options, axis = parameter.axis, self._comparison.axis
@@ -156,8 +173,8 @@ class ParameterCharts:
             for (across, up), group in cells.items()
         ]
         place = {
-            "x": positioned("x", first.name, first.axis, padding=0),
-            "y": positioned("y", second.name, second.axis, padding=0),
+            "x": positioned("x", self._titles[first.name], first.axis, padding=0),
+            "y": positioned("y", self._titles[second.name], second.axis, padding=0),
         }
         for channel in place.values():
             channel["axis"]["grid"] = False
@@ -176,6 +193,7 @@ class ParameterCharts:
         layers = [
             layer("rect", place | ends, rows=rows, style="halo", strokeWidth=0.7),
             layer("circle", place, *picked, best, color=COLOURS["best"], size=130, **ring),
+            pinned_ring(place, *picked),
         ]
         if len(trials) < _MOST_BINS**2 * 2:  # more would hide the cells
             layers.insert(1, layer("circle", place, *picked, color="#1b2433", size=24, **ring))
@@ -189,72 +207,6 @@ class ParameterCharts:
             "reverse": loss_sign(self._report.goal) < 0,
         }
 
-    def parallel(self, parameters: Sequence[Parameter]) -> Spec:
-        """The page lets people drag along an axis, which sets its entry in `ranges`."""
-        report, comparison = self._report, self._comparison
-        axes = [*(parameter.axis for parameter in parameters), comparison.axis]
-        names = [*(parameter.name for parameter in parameters), self._metric]
-        lines = [
-            {
-                "trial": trial,
-                "rank": round(comparison.ranks[trial], 3),
-                "best": report.trials[trial] is report.best,
-                "note": f"{comparison.scores[trial]:.5g} {comparison.when}",
-                "at": [
-                    *(_jittered(parameter, trial, 0.05) for parameter in parameters),
-                    comparison.axis.position(comparison.scores[trial]),
-                ],
-            }
-            for trial in spread_out(list(comparison.scores), _MOST_VERTICES // len(axes))[::-1]
-        ]
-        posts = [{"axis": index, "name": label(name)} for index, name in enumerate(names)]
-        ticks = [
-            {"axis": index, "at": axis.position(value), "text": label(text)}
-            for index, axis in enumerate(axes)
-            for value, text in axis.ticks()
-        ]
-        x = number("axis", axis=None, scale={"domain": [-0.5, len(axes) - 0.5], "nice": False})
-        y = number("at", axis=None, scale={"domain": [0, 1], "nice": False, "padding": 8})
-        tests = (
-            f"(!ranges[{i}] || isValid(datum.at[{i}]) && inrange(datum.at[{i}], ranges[{i}]))"
-            for i in range(len(axes))
-        )
-        unroll = (
-            {"calculate": " && ".join(tests), "as": "inside"},
-            {"calculate": f"sequence({len(axes)})", "as": "axis"},
-            {"flatten": ["axis", "at"]},
-        )
-        path = {"x": x, "y": y, "detail": {"field": "trial"}}
-        shown = min(0.85, max(0.15, 8 / math.sqrt(len(lines))))
-        look = {
-            "color": number("rank", scale={"domain": [0, 1], "range": "ramp"}, legend=None),
-            "opacity": {"condition": {"test": "datum.inside", "value": shown}, "value": 0.05},
-        }
-        brush = (
-            {"filter": "ranges[datum.axis]"},
-            {"calculate": "ranges[datum.axis][0]", "as": "at"},
-            {"calculate": "ranges[datum.axis][1]", "as": "to"},
-        )
-        stretch = {"x": x, "y": y, "y2": {"field": "to"}}
-        limit = {"expr": f"width / {len(axes)} - 8"}
-        heading = {"x": x, "y": {"value": -8}, "text": {"field": "name"}}
-        marks = {"x": x, "y": y, "text": {"field": "text"}}
-        beside = {"rows": ticks, "align": "right", "dx": -5, "limit": _AXIS_WIDTH / 2}
-        layers = [
-            layer("line", path | look, *unroll, strokeWidth=1.5),
-            layer("line", path, {"filter": "datum.best"}, *unroll, color=COLOURS["best"], size=3),
-            layer("line", path, HOVERED, *unroll, color=COLOURS["unfinished"], size=3),
-            layer("rule", {"x": x}, rows=posts, color=MUTED),
-            layer("rule", stretch, *brush, rows=posts, color=COLOURS["best"], size=12, opacity=0.4),
-            layer("text", heading, rows=posts, fontWeight=600, fontSize=12, limit=limit),
-            layer("text", marks, style="halo", strokeWidth=3, **beside),
-            layer("text", marks, **beside),
-        ]
-        least = _AXIS_WIDTH * len(axes)
-        ranges = {"name": "ranges", "value": [None] * len(axes)}
-        more = {"params": [ranges], "data": {"values": lines}, "usermeta": {"leastWidth": least}}
-        return chart(layers, max(WIDE, least), 320, **more)
-
 
 def importance_chart(importance: Importance) -> Spec:
     shares = list(importance.shares.items())[:_MOST_BARS]
@@ -262,7 +214,7 @@ def importance_chart(importance: Importance) -> Spec:
         {"place": place, "share": round(share, 3), "note": f"{parameter.name}: {share:.1%}"}
         for place, (parameter, share) in enumerate(shares)
     ]
-    names = labelled(((place, p.name) for place, (p, _) in enumerate(shares)), labelLimit=160)
+    names = labelled(((place, p.name) for place, (p, _) in enumerate(shares)), _LONGEST_NAME)
     place = {
         "x": number("share", axis=None, scale={"domain": [0, 1.12], "nice": False}),
         "y": {"field": "place", "type": "ordinal", "title": None, "axis": names},
@@ -272,15 +224,6 @@ def importance_chart(importance: Importance) -> Spec:
         layer("text", place | {"text": number("share", format=".0%")}, align="left", dx=5),
     ]
     return chart(layers, WIDE, 26 * len(rows), data={"values": rows})
-
-
-def _jittered(parameter: Parameter, trial: int, width: float = 0.4) -> float | None:
-    """Its position, moved aside within an option's share so that equal values all show."""
-    position = parameter.positions.get(trial)
-    if position is not None and isinstance(parameter.axis, CategoryAxis):
-        turn = (trial + 1) * _GOLDEN * (len(parameter.name) + 1) % 1
-        position += (turn - 0.5) * width / len(parameter.axis.values)
-    return None if position is None else round(position, 4)
 
 
 def _bins(parameter: Parameter, trials: list[int]) -> list[tuple[float, float]]:

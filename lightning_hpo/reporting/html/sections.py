@@ -10,14 +10,16 @@ from lightning_hpo.core.text import counted
 from lightning_hpo.reporting.html.analysis import Analysis
 from lightning_hpo.reporting.html.comparisons import Comparison
 from lightning_hpo.reporting.html.curve_charts import curve_charts
+from lightning_hpo.reporting.html.data import Parameter
 from lightning_hpo.reporting.html.importance import FEWEST_TRIALS
+from lightning_hpo.reporting.html.parallel_chart import parallel_chart
 from lightning_hpo.reporting.html.parameter_charts import ParameterCharts, importance_chart
 from lightning_hpo.reporting.html.style import Spec
 from lightning_hpo.reporting.html.sweep_charts import pareto_charts, progress_chart, workers_chart
 
 _MOST_PAIRED = 4  # parameters, which make six pairs
 _MOST_AXES = 9  # of parallel coordinates; with the score's they fit a laptop's screen
-_DRAG = "Stronger lines are better. Drag along an axis to choose trials, and click it to let go."
+_DRAG = "Stronger lines are better. Drag along an axis to filter the table."
 
 
 class View(NamedTuple):
@@ -50,7 +52,7 @@ def report_sections(analysis: Analysis) -> list[ChartSection]:
         ChartSection(
             "curves",
             "Learning curves",
-            "A dot marks where each ended; point at it to see why. Dashes lead to the forecast.",
+            "A dot marks where each ended; choose it to see why. Dashes lead to the forecast.",
             [View(name if len(curves) > 1 else "", [chart]) for name, chart in curves.items()],
         ),
         ChartSection(
@@ -62,7 +64,8 @@ def report_sections(analysis: Analysis) -> list[ChartSection]:
         ChartSection(
             "parameters",
             "Score by parameter",
-            _fairness(analysis) + " A triangle is off the scale, and a red tick is a failure.",
+            _fairness(analysis)
+            + " Dark lines are medians, a triangle is off the scale, and a red tick is a failure.",
             compared(lambda each: [each.scatter(parameter) for parameter in ordered]),
         ),
         ChartSection(
@@ -75,7 +78,7 @@ def report_sections(analysis: Analysis) -> list[ChartSection]:
             "parallel",
             "Parallel coordinates",
             _DRAG + only(_MOST_AXES),
-            compared(lambda each: [each.parallel(ordered[:_MOST_AXES][::-1])]),
+            _parallel_views(analysis, ordered[:_MOST_AXES][::-1]) if ordered else [],
         ),
         ChartSection(
             "importance",
@@ -102,12 +105,19 @@ def report_sections(analysis: Analysis) -> list[ChartSection]:
 
 def parallel_section(analysis: Analysis) -> ChartSection:
     """With every parameter."""
-    report = analysis.report
-    views = [
-        _view(analysis, each, [ParameterCharts(report, each).parallel(report.parameters)])
+    views = _parallel_views(analysis, analysis.report.parameters)
+    return ChartSection("parallel", "Parallel coordinates", f"{_fairness(analysis)} {_DRAG}", views)
+
+
+def view_label(comparison: Comparison) -> str:
+    return f"{comparison.when.capitalize()} · {counted(len(comparison.scores), 'trial')}"
+
+
+def _parallel_views(analysis: Analysis, parameters: list[Parameter]) -> list[View]:
+    return [
+        _view(analysis, each, [parallel_chart(analysis.report, each, parameters)])
         for each in analysis.comparisons
     ]
-    return ChartSection("parallel", "Parallel coordinates", f"{_fairness(analysis)} {_DRAG}", views)
 
 
 def _alone(chart: Spec | None) -> list[View]:
@@ -115,8 +125,7 @@ def _alone(chart: Spec | None) -> list[View]:
 
 
 def _view(analysis: Analysis, comparison: Comparison, charts: list[Spec], note: str = "") -> View:
-    label = f"{comparison.when.capitalize()} · {counted(len(comparison.scores), 'trial')}"
-    return View(label, charts, note, comparison is analysis.main)
+    return View(view_label(comparison), charts, note, comparison is analysis.main)
 
 
 def _fairness(analysis: Analysis) -> str:
@@ -124,7 +133,7 @@ def _fairness(analysis: Analysis) -> str:
         return "These trials all trained to their end."
     return (
         f"Scores of trials stopped at different {analysis.report.unit}s are not comparable, so "
-        "each view has the best value up to one point, of the trials that got there."
+        "each view has the score up to one point, of the trials that got there."
     )
 
 

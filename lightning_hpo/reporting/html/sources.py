@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from lightning_hpo.core.errors import ConfigError, SweepError
 from lightning_hpo.core.goal import parse_goal
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.reporting.html.data import ReportData
+from lightning_hpo.reporting.html.origin import read_origin
+from lightning_hpo.reporting.html.secrets import Secrets
 from lightning_hpo.storage.events import SweepSettings
 from lightning_hpo.storage.history import folder_events
 from lightning_hpo.storage.results import STATISTICS, forget_unsaved_best
@@ -26,9 +29,13 @@ def read_folder(folder: Path) -> ReportData:
     if len({each.unit for each in state.details if each.positions}) > 1:
         for trial, details in zip(state.trials, state.details, strict=True):
             details.unit, details.positions = "report", list(range(1, trial.steps + 1))
-    return ReportData(
+    secrets = Secrets(state)
+    for trial in state.trials:
+        trial.parameters = secrets.hide(trial.parameters)
+        trial.error, trial.reason = secrets.hide(trial.error), secrets.hide(trial.reason)
+    report = ReportData(
         name=folder.absolute().name,
-        settings=state.settings,
+        settings=replace(state.settings, parameters=secrets.hide(state.settings.parameters)),
         trials=state.trials,
         details=state.details,
         baseline=state.baseline,
@@ -38,6 +45,8 @@ def read_folder(folder: Path) -> ReportData:
         outcome=state.outcome,
         attempts=state.attempts,
     )
+    report.origin = read_origin(folder, state, report.best)
+    return report
 
 
 def read_statistics(path: Path) -> ReportData:

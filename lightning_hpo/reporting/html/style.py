@@ -1,7 +1,7 @@
 """What all charts share. They are Vega-Lite specs as plain dicts.
 
 Users' text is only ever a title or a value in the data, never a field's name. On the page, a row's
-`trial` and `note` make its tooltip, and the parameter `hovered` holds the trial under the pointer.
+`trial` and `note` make its tooltip, and the parameters `hovered` and `pinned` each hold a trial.
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from lightning_hpo.core.text import printable
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.reporting.html.axes import Axis, NumericAxis
 from lightning_hpo.reporting.html.data import ReportData
+from lightning_hpo.reporting.html.labels import short_labels
 
 Spec = dict[str, Any]
 
@@ -29,8 +29,12 @@ COLOURS = {
     "failed": "#e0445b",
 }
 MUTED = "#7b8798"
+PINK = "#e0309f"  # of the pinned trial
 HOVERED = {"filter": "datum.trial === hovered"}
-_LONGEST_LABEL = 48
+PINNED = {"filter": "datum.trial === pinned"}
+LONGEST_TITLE = 40  # characters
+_LONGEST_TICK = 18
+_CHARACTERS_ACROSS = 40  # of a narrow chart
 
 _TEXT, _LINE = "#4a5568", "#e6e9ef"
 CONFIG = {
@@ -58,14 +62,18 @@ CONFIG = {
         "offset": 10,
     },
     "text": {"color": _TEXT, "fontSize": 11},
-    "style": {"halo": {"stroke": "white", "strokeJoin": "round"}},  # the background's colour
+    "style": {
+        "halo": {"stroke": "white", "strokeJoin": "round"},  # the background's colour
+        "median": {"stroke": "#1b2433"},
+    },
     "title": {"color": _TEXT, "anchor": "start", "fontSize": 13, "subtitleColor": _TEXT},
     "range": {"ramp": ["#123f9e", "#4c9be8", "#dde4ee"]},  # from good to bad
 }
 
 
 def chart(layers: list[Spec], width: int, height: int, **more: Any) -> Spec:
-    params = [{"name": "hovered", "value": -1}, *more.pop("params", ())]
+    params = [{"name": "hovered", "value": -1}, {"name": "pinned", "value": -1}]
+    params += more.pop("params", ())
     return {"width": width, "height": height, "params": params, "layer": layers, **more}
 
 
@@ -81,31 +89,41 @@ def number(field: str, **more: Any) -> Spec:
     return {"field": field, "type": "quantitative", **more}
 
 
-def label(text: str) -> str:
-    """One short line, cut in the middle: the end of a dotted name says most."""
-    text = printable(text).replace("\n", " ")
-    if text.isidentifier():  # Vega looks some text up in objects, and finds their "constructor"
-        text += " "
-    half = _LONGEST_LABEL // 2
-    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+def label(text: str, longest: int = LONGEST_TITLE) -> str:
+    (text,) = short_labels([text], longest)
+    # Vega looks some text up in objects, and finds their "constructor".
+    return f"{text} " if text.isidentifier() else text
 
 
-def labelled(ticks: Iterable[tuple[float, str]], **more: Any) -> Spec:
+def labels(texts: Iterable[str], longest: int) -> list[str]:
+    """No two are the same."""
+    return [label(text, len(text)) for text in short_labels(list(texts), longest)]
+
+
+def labelled(ticks: Iterable[tuple[float, str]], longest: int = _LONGEST_TICK, **more: Any) -> Spec:
     """A Vega axis with these labels at these places."""
     pairs = dict(ticks)
-    places, labels = json.dumps([*pairs]), json.dumps([*map(label, pairs.values())])
-    expression = f"{labels}[indexof({places}, datum.value)]"
-    return {"values": [*pairs], "labelExpr": expression, "labelLimit": 110, **more}
+    places, texts = json.dumps([*pairs]), json.dumps(labels(pairs.values(), longest))
+    expression = f"{texts}[indexof({places}, datum.value)]"
+    return {"values": [*pairs], "labelExpr": expression, "labelLimit": 0, **more}
 
 
-def positioned(field: str, name: str, axis: Axis, padding: int = 10) -> Spec:
-    """The channel for a field that holds `axis.position(value)`."""
-    ticks = ((axis.position(value) or 0.0, text) for value, text in axis.ticks())
-    look = labelled(
-        ticks, grid=isinstance(axis, NumericAxis), labelOverlap="greedy", labelFlush=False
-    )
+def positioned(field: str, title: str, axis: Axis, padding: int = 10) -> Spec:
+    """The channel for the field "x" or "y", which holds `axis.position(value)`."""
+    ticks = [(axis.position(value) or 0.0, text) for value, text in axis.ticks()]
+    is_numeric = isinstance(axis, NumericAxis)
+    look = labelled(ticks, grid=is_numeric, labelOverlap=is_numeric and "greedy", labelFlush=False)
+    widest = min(max((len(text) for _, text in ticks), default=0), _LONGEST_TICK)
+    if field == "x" and not is_numeric and widest * len(ticks) > _CHARACTERS_ACROSS:
+        look["labelAngle"] = -40
     scale = {"domain": [0, 1], "nice": False, "padding": padding}
-    return number(field, title=label(name), axis=look, scale=scale)
+    return number(field, title=title, axis=look, scale=scale)
+
+
+def pinned_ring(place: Spec, *transforms: Spec, **more: Any) -> Spec:
+    """The layer that marks the pinned trial among dots."""
+    look = {"color": PINK, "size": 240, "strokeWidth": 2.5, "opacity": 1}
+    return layer("point", place, PINNED, *transforms, **look, **more)
 
 
 def scored(field: str, title: str, axis: NumericAxis) -> Spec:

@@ -15,6 +15,8 @@ from lightning_hpo.reporting.html.style import (
     HOVERED,
     MUTED,
     NARROW,
+    PINK,
+    PINNED,
     WIDE,
     Spec,
     best_on_top,
@@ -24,6 +26,7 @@ from lightning_hpo.reporting.html.style import (
     labelled,
     layer,
     number,
+    pinned_ring,
     scored,
     short,
 )
@@ -52,7 +55,7 @@ def progress_chart(report: ReportData) -> Spec | None:
         pairs: list[tuple[float, float | None]] = list(zip(times, trial.values, strict=False))
         if trial.is_provisional and trial is not report.best:
             continue
-        if trial.is_scored_at_end or trial.score_rule == "last":
+        if trial.final_score is not None or trial.score_rule == "last":
             pairs = [(times[-1], trial.score)]
         scores += [(at, sign * v, trial) for at, v in pairs if v is not None and is_number(v)]
     rows: list[Spec] = []
@@ -86,6 +89,7 @@ def progress_chart(report: ReportData) -> Spec | None:
             "line", place, rows=steps, interpolate="step-after", color=COLOURS["best"], clip=True
         ),
         layer("circle", place, rows=marks, color=COLOURS["best"], size=60, opacity=1, clip=True),
+        pinned_ring(place, rows=marks, clip=True),
     ]
     return chart(layers, WIDE, 200)
 
@@ -127,6 +131,7 @@ def workers_chart(report: ReportData) -> Spec | None:
     layers = [
         layer("rect", place | {"color": by_kind(rows)}, cornerRadius=2, **seam),
         layer("rect", place, HOVERED, color="black", opacity=0.3, cornerRadius=2),
+        layer("rect", place, PINNED, color=PINK, stroke=PINK, cornerRadius=2),
     ]
     return chart(layers, WIDE, min(30 * len(lanes), 480), data={"values": rows})
 
@@ -167,6 +172,7 @@ def pareto_charts(report: ReportData) -> list[Spec]:
                 "point", {"x": x, "y": y}, on_front, size=260, color=COLOURS["best"], strokeWidth=1
             ),
             layer("point", dots | {"fillOpacity": filled}, size=55, opacity=1, strokeWidth=1.5),
+            pinned_ring({"x": x, "y": y}),
         ]
         if len(pairs) == 1:  # with more metrics the front is a surface
             layers.insert(0, layer("line", {"x": x, "y": y}, on_front, color=MUTED, strokeWidth=1))

@@ -22,6 +22,7 @@ class Column(NamedTuple):
     title: str
     role: str  # "parameter" and "score" have the user's names; the others are ours
     cells: list[Any]  # for each trial, best first
+    goal: str | None = None  # of a score
 
 
 def columns(report: ReportData) -> list[Column]:
@@ -31,6 +32,9 @@ def columns(report: ReportData) -> list[Column]:
         (None,) * len(report.metrics) if t.state is State.FAILED else t.scores for t in trials
     ]
     names = dict.fromkeys(name for trial in report.trials for name in trial.parameters)
+    metrics = enumerate(
+        zip(report.metrics, (report.goal, *report.settings.other_goals), strict=False)
+    )
     front = {trial.id for trial in pareto_front(trials)} if len(report.metrics) > 1 else ()
 
     def ours(title: str, cells: list[Any]) -> Column:
@@ -40,12 +44,13 @@ def columns(report: ReportData) -> list[Column]:
         ours("seconds", [round(trial.seconds + trial.overhead, 2) or None for trial in trials]),
         ours("data_fraction", [t.fraction if t.fraction < 1 else None for t in trials]),
         ours("baseline", [trial.id == report.baseline or None for trial in trials]),
+        ours("recovered", [trial.recovered or None for trial in trials]),
         ours("pareto", [trial.id in front or None for trial in trials]),
     ]
     return [
         ours("trial", [trial.id for trial in trials]),
         ours("status", [report.status(trial) for trial in trials]),
-        *(Column(name, "score", [s[i] for s in scores]) for i, name in enumerate(report.metrics)),
+        *(Column(name, "score", [s[i] for s in scores], goal) for i, (name, goal) in metrics),
         ours(
             f"best_{unit}", [report.position(trial, trial.scored_step) or None for trial in trials]
         ),
@@ -62,7 +67,7 @@ def as_csv(table: list[Column]) -> bytes:
     taken = {column.title for column in table if column.role != "parameter"}
     titles = [
         f"{title} (parameter)" if role == "parameter" and title in taken else title
-        for title, role, _ in table
+        for title, role, *_ in table
     ]
     text = io.StringIO()
     rows = (titles, *zip(*(column.cells for column in table), strict=True))
