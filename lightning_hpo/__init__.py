@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from lightning_hpo.callback.assessor_callback import AssessorCallback as AssessorCallback
     from lightning_hpo.core.errors import ConfigError as ConfigError
     from lightning_hpo.core.errors import SweepError as SweepError
+    from lightning_hpo.current import current_trial as current_trial
     from lightning_hpo.current import report as report
     from lightning_hpo.curves import *  # noqa: F403
     from lightning_hpo.executors import *  # noqa: F403
@@ -36,7 +37,7 @@ _NAMES_BY_MODULE = {
         "MedianstopAssessor",
         "assessor_registry",
     ),
-    "current": ("report",),
+    "current": ("current_trial", "report"),
     "curves": ("CurveModel",),
     "core.errors": ("ConfigError", "SweepError"),
     "executors": (

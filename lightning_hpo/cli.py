@@ -23,6 +23,7 @@ _EXECUTE_OPTIONS = (
     "experiment_name",
     "random_seed",
     "resume",
+    "accept_changes",
 )
 
 
@@ -46,6 +47,12 @@ def _parser() -> argparse.ArgumentParser:
         const=True,
         metavar="FOLDER",
         help="go on with this sweep, or the newest of the name; start one if there is none",
+    )
+    add(
+        "--accept-changes",
+        action="store_const",
+        const=True,
+        help="resume with the edited code and configs, and keep the earlier scores",
     )
     sweep.set_defaults(run=_sweep)
     status = commands.add_parser("status", help="show how a sweep is going, or how it ended")

@@ -20,7 +20,7 @@ from lightning_hpo.samplers.base import Goal
 from lightning_hpo.space import Category, Parameters, read_space
 from lightning_hpo.storage.results import BEST_WEIGHTS, share_statistics
 from lightning_hpo.sweep.settings import LIMIT_KEYS
-from lightning_hpo.workers.devices import Gpus
+from lightning_hpo.workers.hardware import Gpus
 
 if TYPE_CHECKING:
     import pandas
@@ -76,7 +76,7 @@ class Results(list[dict[str, Any]]):
 def tune(
     train: Callable[[dict[str, Any]], Any],
     parameters: Parameters,
-    metric: Metric = "loss",
+    metric: Metric | None = None,
     goal: Goal | None = None,
     budget: float | None = None,
     *,
@@ -89,14 +89,14 @@ def tune(
     experiment_name: str = "hyperopt",
     random_seed: int | None = None,
     resume: bool | str | os.PathLike[str] = False,
+    accept_changes: bool = False,
     follow_fit: bool = True,
     **hyperopt: Any,
 ) -> Results:
     """Search for the parameters with which `train(parameters)` does best.
 
     `train` builds and fits its own Trainer, which logs `metric`. Without one, it calls `report`
-    after each epoch, or just returns its score. It runs in other processes, again from its first
-    line whenever a paused trial resumes.
+    after each epoch, or just returns its score. Each trial calls it in a fresh process.
 
     The arguments mean what they do in a sweep file and on the command line. `hyperopt` takes the
     section's other keys, such as `time_limit`, `num_samples`, `warm_start` and `executor`.
@@ -117,6 +117,7 @@ def tune(
         experiment_name=experiment_name,
         random_seed=random_seed,
         resume=resume,
+        accept_changes=accept_changes or None,
     )
     trials = [trial | {"parameters": with_objects(trial["parameters"])} for trial in trials]
     results = Results(

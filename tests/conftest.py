@@ -1,4 +1,3 @@
-import dataclasses
 import logging
 import os
 import sys
@@ -6,10 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-
-from lightning_hpo import Decision
-from lightning_hpo.sweep.coordinator import Coordinator
-from lightning_hpo.workers.packing import Packer
+from sweeps import pause_at
 
 
 @pytest.fixture(autouse=True)
@@ -37,20 +33,12 @@ def own_import_path(monkeypatch):
 
 
 @pytest.fixture
-def one_thread(monkeypatch):
-    """Sums depend on the number of threads, and the tests' own process has one."""
-    monkeypatch.setattr(Packer, "threads", 1)
+def pausing_at_steps_1_and_3(monkeypatch):
+    """Whatever the search and the clock say, so that every trial waits and is woken."""
+    pause_at((1, 3), monkeypatch)
 
 
 @pytest.fixture
-def pausing_at_steps_1_and_3(monkeypatch, one_thread):
-    """Whatever the search and the clock say, so that every trial is paused and resumed."""
-    judge = Coordinator._judge
-
-    def pausing(coordinator, run, report):
-        verdict = judge(coordinator, run, report)
-        if verdict.decision is Decision.CONTINUE and run.trial.steps in (1, 3):
-            return dataclasses.replace(verdict, decision=Decision.PAUSE)
-        return verdict
-
-    monkeypatch.setattr(Coordinator, "_judge", pausing)
+def letting_go_at_steps_1_and_3(monkeypatch):
+    """As if there were no memory for waiting, so that every trial goes on in a new process."""
+    pause_at((1, 3), monkeypatch, lets_go=True)

@@ -1,5 +1,6 @@
 """Shared by the tests that run sweeps."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -9,9 +10,11 @@ from pathlib import Path
 import psutil
 import yaml
 
-from lightning_hpo import GridSampler, LightningExecutor
+from lightning_hpo import Decision, GridSampler, LightningExecutor
+from lightning_hpo.runtime.messages import Waiting
 from lightning_hpo.storage.events import to_line
 from lightning_hpo.storage.journal import read_events
+from lightning_hpo.sweep.coordinator import Coordinator
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 FOLDER = Path("results/sweep")
@@ -34,6 +37,27 @@ def run_grid(config, parameters, kind=LightningExecutor, execute=None, **options
     executor = kind(sampler, "combined", "val_loss", "validation", **options)
     results = executor.execute(config, **{"gpus": -1, "experiment_name": "sweep"} | (execute or {}))
     return sorted(results, key=lambda result: result["trial_id"])
+
+
+def pause_at(steps, monkeypatch, lets_go=False):
+    """Pause each trial once at each of these steps, and go on with it as soon as possible."""
+    handle, paused = Coordinator._handle, set()
+
+    def pausing(coordinator, trial_id, message):
+        process = coordinator._processes[trial_id]
+        verdict = handle(coordinator, trial_id, message)
+        if isinstance(message, Waiting) and lets_go:
+            coordinator._let_go(process, save=True)
+        key = (coordinator, trial_id, process.trial.steps)
+        is_due = process.trial.steps in steps and key not in paused
+        if is_due and verdict and verdict.decision is Decision.CONTINUE and message.can_pause:
+            paused.add(key)
+            process.decision = Decision.PAUSE
+            coordinator._queue.append(process.trial)
+            return dataclasses.replace(verdict, decision=Decision.PAUSE)
+        return verdict
+
+    monkeypatch.setattr(Coordinator, "_handle", pausing)
 
 
 def write_sweep(config, path="sweep.yaml", **hyperopt):

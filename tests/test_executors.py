@@ -20,7 +20,6 @@ from lightning_hpo import (
     executor_registry,
 )
 
-pytestmark = pytest.mark.usefixtures("one_thread")
 RATES = categories(lr=[0.1, 0.001, 0.03])
 SPACE = {
     "model.lr": {"type": "float", "low": 1e-4, "high": 1, "scale": "log"},

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 import pytorch_lightning as pl
 import torch
+from lightning_hpo.runtime.runner import Runner
+from lightning_hpo.runtime.saving import _moved
 from sweeps import config_for
 
 from lightning_hpo.core.overrides import merged
 from lightning_hpo.core.trial import Decision
 from lightning_hpo.runtime.messages import Job, Outcome, Report, Seat, Train, Verdict
-from lightning_hpo.runtime.runner import Runner
-from lightning_hpo.runtime.saving import _moved
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.sweep.programs import pickled_code
 

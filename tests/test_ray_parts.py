@@ -7,6 +7,7 @@ from collections import deque
 from pathlib import Path
 
 import pytest
+from lightning_hpo.workers.devices import DeviceRequest
 from sweeps import categories, config_for, run_grid
 
 from benchmarks.cluster_simulation import simulate
@@ -22,7 +23,6 @@ from lightning_hpo.workers.cluster.demand import Demand
 from lightning_hpo.workers.cluster.outpost import Place
 from lightning_hpo.workers.cluster.pool import ClusterPool, Unfit
 from lightning_hpo.workers.cluster.transfer import Receiver, Roots, Sender
-from lightning_hpo.workers.devices import DeviceRequest
 
 ARGUMENTS = (None, "combined", "val_loss", "validation")
 JOB = Job({}, (), None, (), b"")

@@ -1,6 +1,5 @@
 """Sweeps over scripts that know nothing of us."""
 
-import argparse
 import json
 import shlex
 import subprocess
@@ -10,15 +9,9 @@ from pathlib import Path
 import pytest
 import pytorch_lightning as pl
 import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from omegaconf import OmegaConf
 from sweeps import EXAMPLES, FOLDER, events, finish, saved_results, start, write_sweep
 
 from lightning_hpo.cli import main
-from lightning_hpo.core.arguments import as_text, words_for
-from lightning_hpo.runtime.argparse_values import _respell
 
 pytestmark = pytest.mark.usefixtures("importable_tests", "own_import_path")
 SPACE = {"lr": {"type": "float", "low": 1e-4, "high": 1, "scale": "log"}}
@@ -231,33 +224,6 @@ def test_values_reach_the_script_intact(script, top, capsys):
     Path("values.json").unlink()
     run_printed_command(capsys.readouterr().out)
     assert json.loads(Path("values.json").read_text()) == VALUES
-
-
-@pytest.mark.parametrize(
-    ("option", "value", "words"),
-    [
-        ({"type": bool}, "no", ["--x="]),
-        ({"action": "store_true"}, "Yes", ["--x"]),
-        ({}, "no", ["--x=no"]),
-    ],
-)
-def test_yes_and_no_switch_a_scripts_flags(option, value, words):
-    (parser := argparse.ArgumentParser()).add_argument("--x", **option)
-    assert _respell(parser, f"--x={value}", ("x", value)) == words
-
-
-TEXT = st.text(" \\\"'${}[],:=a1e.é-", max_size=8) | st.sampled_from(["null", "True", "1e-3"])
-SCALARS = st.none() | st.booleans() | st.integers() | st.floats(-1e30, 1e30) | TEXT
-
-
-@settings(max_examples=400, deadline=None, derandomize=True)
-@given(SCALARS | st.lists(SCALARS, max_size=3) | st.fixed_dictionaries({"a": SCALARS}))
-def test_any_value_survives_the_command_line(value):
-    (word,) = words_for("{name}={value}", "x", value)
-    parsed = OverridesParser.create().parse_override(word).value()
-    assert OmegaConf.to_container(OmegaConf.create({"x": parsed}), resolve=True) == {"x": value}
-    if not isinstance(value, str):
-        assert yaml.safe_load(as_text(value)) == json.loads(as_text(value)) == value
 
 
 CLI = """

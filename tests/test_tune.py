@@ -13,7 +13,6 @@ from sweeps import EXAMPLES, events, saved_results
 
 from lightning_hpo import ConfigError, GridSampler, SweepError, report, tune
 
-pytestmark = pytest.mark.usefixtures("one_thread")
 SPACE = {"lr": {"type": "float", "low": 1e-4, "high": 1, "scale": "log"}}
 RATES = {"lr": {"type": "category", "values": [0.1, 0.01]}}
 FOLDER = Path("results/hyperopt")

@@ -23,7 +23,7 @@ from benchmarks.processes import environment, kill_family, on_loopback_only
 from benchmarks.race import scoring
 from benchmarks.race.peers import PEERS
 from benchmarks.race.tasks import TASKS, TRAINER
-from lightning_hpo.workers.devices import Host
+from lightning_hpo.workers.hardware import Host
 
 
 def command_for(contestant, task, seed, seconds, folder):

@@ -151,6 +151,7 @@ class AssessorCallback(MetricWatcher):
         return explanation or f"{self.curve[-1]:.4g} was judged bad by the assessor"
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_end(trainer, pl_module)
         self._end_run(trainer, error=None if self.curve else "It made no report.")
 
     def on_exception(

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pytorch_lightning import LightningModule, Trainer
 
+from lightning_hpo.callback.missing_metric import may_come_later, why_never_logged
 from lightning_hpo.callback.schedule import Progress, measure
 from lightning_hpo.compat import private
 from lightning_hpo.compat.namespaces import in_each, overrides_hook
-from lightning_hpo.core.checks import suggest
 from lightning_hpo.core.errors import ConfigError
-from lightning_hpo.core.metrics import split_and_rest
 
 T = TypeVar("T")
 
@@ -44,7 +43,7 @@ class MetricWatcher(LateCallback):
         self._horizon_epochs = horizon_epochs
         self._from_validation: bool | None = None  # None until the metric has been seen
         self._reported_at = -1
-        self._has_validated = False
+        self._has_validated = self._may_come_later = False
         self._before_validation: dict[str, Any] = {}
         self._before_epoch: dict[str, Any] = {}
 
@@ -73,6 +72,7 @@ class MetricWatcher(LateCallback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit":
             self._from_validation, self._has_validated = None, False
+            self._may_come_later = False
             self._take_place(trainer)
 
     def _take_place(self, trainer: Any) -> None:
@@ -93,7 +93,7 @@ class MetricWatcher(LateCallback):
         self._has_validated = True
         self._read(trainer, self._before_validation, from_validation=True)
         if self._from_validation is None and not self._may_come_at_epoch_end(trainer):
-            raise self._never_logged(trainer)
+            self._require_prospect(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not _is_training(trainer) or self._from_validation:
@@ -104,7 +104,7 @@ class MetricWatcher(LateCallback):
             return
         self._read(trainer, self._before_epoch, from_validation=False)
         if self._from_validation is None and (self._has_validated or not validates):
-            raise self._never_logged(trainer)
+            self._require_prospect(trainer)
 
     def _read(self, trainer: Trainer, before: dict[str, Any], from_validation: bool) -> None:
         found = on_rank_zero(trainer, lambda: self._new_value(trainer, before))
@@ -137,16 +137,21 @@ class MetricWatcher(LateCallback):
             ),
         )
 
-    def _never_logged(self, trainer: Trainer) -> ConfigError:
-        logged = sorted({*trainer.callback_metrics, *private.pending_training_metrics(trainer)})
-        problem = f"The metric {self.monitor!r} is never logged. "
-        if not logged:
-            return ConfigError(problem + "The model logs nothing; call `self.log(name, value)`.")
-        if split_and_rest(self.monitor)[0] == "test":
-            problem += "To score a sweep by its test, set `split: test`. "
-        hint = suggest(self.monitor, logged)
-        listed = f"The model logs: {', '.join(logged)}."
-        return ConfigError(problem + (f"{listed} {hint}" if hint.endswith("?") else listed))
+    def _require_prospect(self, trainer: Trainer) -> None:
+        """The metric was due, and has not come."""
+        if not self._may_come_later:
+            self._may_come_later = on_rank_zero(
+                trainer, lambda: self._has_validated and may_come_later(trainer, self._names)
+            )
+        if not self._may_come_later:
+            raise ConfigError(self.why_never_logged(trainer))
+
+    def why_never_logged(self, trainer: Trainer) -> str:
+        return why_never_logged(trainer, self._names, self._has_validated)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._may_come_later and self._from_validation is None:
+            raise ConfigError(self.why_never_logged(trainer))
 
 
 def on_rank_zero(trainer: Trainer, compute: Callable[[], T]) -> T:

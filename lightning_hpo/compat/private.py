@@ -11,6 +11,7 @@ from typing import Any
 
 from pytorch_lightning import Trainer
 
+from lightning_hpo.compat.namespaces import in_each
 from lightning_hpo.core.errors import ConfigError
 
 
@@ -109,12 +110,18 @@ def leave_fit(trainer: Trainer) -> None:
     raise sys.modules[type(trainer).__module__].call._TunerExitException
 
 
-def guard_prepare_data(trainer: Trainer, lock: AbstractContextManager[Any]) -> None:
+def exclude_from_max_time(trainer: Trainer, seconds: float) -> None:
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(callback, in_each("callbacks.Timer")):
+            callback._offset -= seconds
+
+
+def guard_prepare_data(trainer: Trainer, guard: Callable[[], AbstractContextManager[Any]]) -> None:
     connector = trainer._data_connector
     prepare = partial(type(connector).prepare_data, connector)
 
     def locked() -> None:
-        with lock:
+        with guard():
             prepare()
 
     connector.prepare_data = locked  # type: ignore[method-assign]

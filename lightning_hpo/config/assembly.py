@@ -34,6 +34,7 @@ def assemble(section: HyperoptSection) -> HyperoptExecutor:
     goals = agreed_goals(
         {"goal" if "goal" in keys else "the assessor": goals or None}, section.goals
     )
+    is_goal_stated = bool(goals)
     goals = default_goals(goals, metrics, section.default_goal or "minimize")
     keys["goal"], metric = (list(goals), metrics) if metrics[1:] else (goals[0], metrics[0])
     feature = keys.get("output_feature", "combined")
@@ -59,6 +60,8 @@ def assemble(section: HyperoptSection) -> HyperoptExecutor:
         executor: HyperoptExecutor = construct(
             kind, sampler, feature, metric, split, options=options
         )
+    if isinstance(executor, CoordinatedExecutor):
+        executor.is_metric_named, executor.is_goal_stated = "metric" in keys, is_goal_stated
     return executor
 
 

@@ -66,12 +66,6 @@ class Command:
         return filled
 
 
-def command_for(
-    config: Mapping[str, Any], parameters: Mapping[str, Any], folder: Path
-) -> list[str]:
-    return Command(config["command"], config["argument"]).for_trial(parameters, folder)
-
-
 def spread(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The parameter "." holds several values that are drawn together."""
     values = dict(parameters)

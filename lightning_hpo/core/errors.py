@@ -18,6 +18,10 @@ class ConfigError(ValueError):
         return f"{'.'.join(self.key)}: {self.problem}" if self.key else self.problem
 
 
+class FatalConfigError(ConfigError):
+    """One that ends the sweep when a trial meets it, even though other trials have worked."""
+
+
 class SweepError(RuntimeError):
     """A sweep cannot go on."""
 

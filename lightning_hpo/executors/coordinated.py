@@ -1,4 +1,4 @@
-"""What all of our executors share: from a config to a study, run by the coordinator."""
+"""What all of our executors share: from Ludwig's arguments to a `SweepSpec`, and its run."""
 
 from __future__ import annotations
 
@@ -12,30 +12,36 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.assessors import Assessor, assessor_registry
-from lightning_hpo.core.checks import integer, known_keys, mapping, number
+from lightning_hpo.assessors import Assessor
+from lightning_hpo.core.arguments import split_templates
+from lightning_hpo.core.checks import boolean, integer, keyword, known_keys, mapping, number
 from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.core.goal import default_goals
 from lightning_hpo.core.metrics import curve_names, logged_names, parse_metrics, parse_split
 from lightning_hpo.core.plain import plain
-from lightning_hpo.core.text import say
 from lightning_hpo.executors.base import HyperoptExecutor, Metric
 from lightning_hpo.executors.ludwig_arguments import ARGUMENTS, read_data, read_options
-from lightning_hpo.runtime.messages import Job, Scoring
-from lightning_hpo.samplers import HyperoptSampler, sampler_registry
+from lightning_hpo.runtime.job import Job, Scoring
+from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.space import Parameters, Space, read_space, space_or_empty
 from lightning_hpo.space.dialects.autogl import without_code
-from lightning_hpo.study import Study
-from lightning_hpo.study.parts import goals_of
-from lightning_hpo.sweep.past import Past
-from lightning_hpo.sweep.programs import pickled_code, source_digest, trial_config
-from lightning_hpo.sweep.resuming import folder_for, folder_to_resume
-from lightning_hpo.sweep.run import Sweep, explaining_disk_trouble
-from lightning_hpo.sweep.settings import LIMIT_KEYS, SECTION_KEYS, Limits, describe, duration
+from lightning_hpo.storage.events import SweepSettings
+from lightning_hpo.study.parts import goals_of, never_finishes
+from lightning_hpo.sweep.function_code import may_return_a_value
+from lightning_hpo.sweep.programs import read_program, trial_config, unwrapped
+from lightning_hpo.sweep.run import SweepRun
+from lightning_hpo.sweep.settings import (
+    EXECUTE_KEYS,
+    SECTION_KEYS,
+    Limits,
+    describe,
+    duration,
+    read_shared_paths,
+)
+from lightning_hpo.sweep.spec import Resume, SweepSpec
 from lightning_hpo.sweep.warm_start import earlier_configurations
-from lightning_hpo.workers import preflight
-from lightning_hpo.workers.devices import DeviceRequest, Gpus
-from lightning_hpo.workers.pool import Pool
+from lightning_hpo.workers.base import Workers
+from lightning_hpo.workers.hardware import DeviceRequest, Gpus
 
 DEFAULT_BUDGET = 10.0
 
@@ -51,6 +57,8 @@ class CoordinatedExecutor(HyperoptExecutor):
     num_workers: int | None = None
     gpus_per_trial: float | None = None
     trial_timeout: float | None = None
+    # A sweep file may leave these to their defaults.
+    is_metric_named = is_goal_stated = True
 
     def __init__(
         self,
@@ -67,7 +75,12 @@ class CoordinatedExecutor(HyperoptExecutor):
             raise ConfigError("several metrics are all read at validation.", ("split",))
         self.assessor = assessor
         self.disk_limit = None if disk_limit is None else number(disk_limit, "disk_limit", least=0)
-        self.folder: Path | None = None  # the latest sweep's
+        self._latest: SweepRun | None = None
+
+    @property
+    def folder(self) -> Path | None:
+        """The latest sweep's."""
+        return None if self._latest is None else self._latest.folder
 
     def _take_worker_options(
         self, num_workers: int | None, trial_timeout: float | str | None
@@ -78,9 +91,7 @@ class CoordinatedExecutor(HyperoptExecutor):
             self.trial_timeout = duration(trial_timeout, "trial_timeout")
 
     @abstractmethod
-    def _open_pool(
-        self, job: Job, request: DeviceRequest, gpu_memory_limit: float | None
-    ) -> AbstractContextManager[Pool]:
+    def _open_workers(self, spec: SweepSpec) -> AbstractContextManager[Workers]:
         """Workers for these trials, or a ConfigError if there can be none."""
 
     def execute(
@@ -98,7 +109,8 @@ class CoordinatedExecutor(HyperoptExecutor):
         output_directory: str | os.PathLike[str] = "results",
         experiment_name: str = "hyperopt",
         random_seed: int | None = None,
-        resume: bool | str | os.PathLike[str] = False,
+        resume: Resume = False,
+        accept_changes: bool = False,
         **kwargs: Any,
     ) -> list[dict[str, Any]]:
         """Run the sweep, write its folder, and return one dict for each trial, best first.
@@ -112,67 +124,53 @@ class CoordinatedExecutor(HyperoptExecutor):
             gpu_memory_limit: MB for each trial on each of its devices.
             random_seed: For the sampler and every trial. By default `seed_everything`, or 42.
             resume: True goes on with the newest sweep of this name; a path names the folder.
-            kwargs: Ludwig's other arguments; and `budget`, `time_limit`, `num_samples`, `horizon`
-                and `warm_start`, which override those in the config's `hyperopt` section.
+            accept_changes: Resume with the edited code and configs, and keep the earlier scores.
+            kwargs: Ludwig's other arguments; and keys of the `hyperopt` section, such as `budget`
+                and `warm_start`, which override the config's.
         """
         began = time.monotonic()
         base = trial_config(config, random_seed)
-        section = self._section(config)
-        section |= known_keys(kwargs, (*LIMIT_KEYS, "warm_start", *ARGUMENTS))
+        section = self._section(config) | known_keys(kwargs, (*EXECUTE_KEYS, *ARGUMENTS))
         resume = section.get("model_resume_path") or resume
-        limits, goals = self._limits(section), self._goals(section)
-        parameters: Any = getattr(self.hyperopt_sampler, "parameters", section.get("parameters"))
-        space = self._space(parameters)
         if not resume and self.hyperopt_sampler and self.hyperopt_sampler.finished():
             raise ConfigError("The sampler has handed out all of its samples; make a new one.")
         if gpu_memory_limit is not None:
             gpu_memory_limit = number(gpu_memory_limit, "gpu_memory_limit", least=1)
-        request = DeviceRequest.read(gpus, self.gpus_per_trial, base.get("trainer", {}))
-        plain_parameters = plain(without_code(parameters), ("hyperopt", "parameters"))
+        parameters, templates = split_templates(section.get("parameters"))
+        parameters = getattr(self.hyperopt_sampler, "parameters", parameters)
+        space, settings = self._space(parameters), self._settings(section, parameters)
         data = read_data(base, dataset, training_set, validation_set, test_set)
-        code = pickled_code(config.get("function", data), [base, plain_parameters])
-        names = curve_names(self.metric, self.output_feature, self.split)
-        options = read_options(base, section)
         job = Job(
-            base, names, limits.horizon, tuple(sys.path), code, self._scoring(goals[0]), options
+            read_program(base, config.get("function"), data, settings.parameters, templates),
+            self._scoring(settings, config.get("function")),
+            read_options(base, section),
+            boolean(section.get("trust_checkpoints") or False, "trust_checkpoints"),
+            _torch_settings(),
         )
         earlier = []
         if (source := section.get("warm_start")) is not None:
-            earlier = earlier_configurations(source, space, names, goals[0])
-
-        parent = Path(output_directory).expanduser().absolute()
-        with explaining_disk_trouble(parent):
-            past = Past(folder_to_resume(parent, experiment_name, resume))
-        with self._open_pool(job, request, gpu_memory_limit) as pool:
-            checked = preflight.check(pool, self._with_fraction(preflight.probes(space)))
-            study = Study(
-                parameters,
-                goals,
-                base["seed_everything"],
-                self.hyperopt_sampler,
-                self.assessor,
-                limits.budget,
-                num_samples=limits.num_samples,
-                first=checked.own_parameters,
-                earlier=earlier,
-                scored_at_end=self.split != "validation",
-                adapt=space.with_integers,
-            )
-            weights = {"model_load_path": path} if (path := options.model_load_path) else {}
-            header = {
-                "name": experiment_name,
-                "config": pool.job.config,
-                "hyperopt": self._describe(study, plain_parameters, limits),
-                "ranks": pool.ranks,
-                "defaults": checked.defaults | weights,
-                "source": checked.source_digest + source_digest(config.get("function")),
-            }
-            with explaining_disk_trouble(parent):
-                self.folder = folder_for(parent, experiment_name, resume)
-            say(f"{pool.describe()}\nWriting to {self.folder}")
-            with explaining_disk_trouble(self.folder):
-                sweep = Sweep(study, pool, self.folder, header, began)
-                return sweep.run(past, self.trial_timeout, self.disk_limit)
+            earlier = earlier_configurations(source, space, job.scoring.curve_names, settings.goal)
+        spec = SweepSpec(
+            job=job,
+            settings=settings,
+            parameters=parameters,
+            space=space,
+            sampler=self.hyperopt_sampler,
+            assessor=self.assessor,
+            earlier=earlier,
+            devices=DeviceRequest.read(gpus, self.gpus_per_trial, job.program.trainer_section),
+            gpu_memory_limit=gpu_memory_limit,
+            trial_timeout=self.trial_timeout,
+            disk_limit=self.disk_limit,
+            output_directory=Path(output_directory).expanduser().absolute(),
+            name=experiment_name,
+            resume=resume,
+            accept_changes=accept_changes,
+            shared_paths=read_shared_paths(section.get("shared_paths") or []),
+        )
+        self._latest = SweepRun(spec, began)
+        with self._open_workers(spec) as workers:
+            return self._latest.run(workers)
 
     def _section(self, config: Mapping[str, Any]) -> dict[str, Any]:
         with under("hyperopt"):
@@ -187,49 +185,55 @@ class CoordinatedExecutor(HyperoptExecutor):
                     raise ConfigError(problem, (key,))
         return section
 
-    def _limits(self, section: Mapping[str, Any]) -> Limits:
-        limits = Limits.read(section)
-        sampler = self.hyperopt_sampler
-        is_endless = sampler is None or getattr(sampler, "num_samples", 0) is None
-        if is_endless and not (limits.budget or limits.time_limit or limits.num_samples):
-            return dataclasses.replace(limits, budget=DEFAULT_BUDGET)
-        return limits
-
     def _space(self, parameters: Parameters) -> Space:
         with under("hyperopt"):
             return (read_space if self.hyperopt_sampler is None else space_or_empty)(parameters)
 
-    def _goals(self, section: Mapping[str, Any]) -> tuple[str, ...]:
+    def _settings(self, section: Mapping[str, Any], parameters: Parameters) -> SweepSettings:
         stated = goals_of(section.get("goal"), self.hyperopt_sampler, self.assessor)
-        return default_goals(stated, (self.metric, *self.other_metrics))
-
-    def _scoring(self, goal: str) -> Scoring:
-        feature = self.output_feature
-        return Scoring(
-            goal,
-            self.split,
-            logged_names(self.metric, feature, "training"),
-            logged_names(self.metric, feature, "test"),
-            tuple(curve_names(metric, feature, "validation") for metric in self.other_metrics),
+        goal, *other_goals = default_goals(stated, (self.metric, *self.other_metrics))
+        limits = Limits.read(section)
+        has_limit = limits.budget or limits.time_limit or limits.num_samples
+        if not has_limit and never_finishes(self.hyperopt_sampler):
+            limits = dataclasses.replace(limits, budget=DEFAULT_BUDGET)
+        with under("hyperopt"):
+            score: Any = keyword(section.get("score") or "best", ("best", "last"), "score")
+        return SweepSettings(
+            parameters=plain(without_code(parameters), ("hyperopt", "parameters")),
+            goal=goal,
+            output_feature=self.output_feature,
+            metric=self.metric,
+            split=self.split,
+            score=score,
+            other_metrics=self.other_metrics,
+            other_goals=other_goals,
+            executor=describe(self, {self.kind: type(self)}),
+            **dataclasses.asdict(limits),
         )
 
-    def _with_fraction(self, probes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        name = getattr(self.hyperopt_sampler, "fraction_parameter", None)
-        return probes if name is None else [*probes, {**probes[0], name: 0.5}]
+    def _scoring(self, settings: SweepSettings, function: Any) -> Scoring:
+        metric, feature = settings.metric, settings.output_feature
+        others = (curve_names(each, feature, "validation") for each in settings.other_metrics)
+        is_open = function is not None and not self.is_metric_named and self.split == "validation"
+        return Scoring(
+            curve_names=curve_names(metric, feature, settings.split),
+            goal=settings.goal,
+            split=settings.split,
+            training_names=logged_names(metric, feature, "training"),
+            test_names=logged_names(metric, feature, "test"),
+            other_metrics=tuple(others),
+            horizon_epochs=settings.horizon,
+            rule=settings.score,
+            is_metric_named=self.is_metric_named,
+            is_goal_stated=self.is_goal_stated,
+            may_be_returned=is_open and may_return_a_value(unwrapped(function)),
+        )
 
-    def _describe(self, study: Study, parameters: Any, limits: Limits) -> dict[str, Any]:
-        several = {"other_metrics": self.other_metrics, "other_goals": study.other_goals}
-        size = getattr(study.sampler, "samples_in_all", None)  # a grid has no such option
-        count = {"num_samples": size} if isinstance(size, int) else {}
-        return {
-            "parameters": parameters,
-            "goal": study.goal,
-            "output_feature": self.output_feature,
-            "metric": self.metric,
-            "split": self.split,
-            **(several if self.other_metrics else {}),
-            "sampler": describe(study.sampler, sampler_registry) | count,
-            "assessor": study.assessor and describe(study.assessor, assessor_registry),
-            "executor": describe(self, {self.kind: type(self)}),
-            **dataclasses.asdict(limits),
-        }
+
+def _torch_settings() -> dict[str, Any]:
+    """Such as the default type. A caller that has not imported torch has changed none."""
+    if "torch" not in sys.modules:
+        return {}
+    from lightning_hpo.runtime.torch_settings import read_settings
+
+    return read_settings()

@@ -3,66 +3,38 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 
 from lightning_hpo.assessors import Assessor
 from lightning_hpo.core.checks import integer, keyword
-from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.executors.base import Metric
 from lightning_hpo.executors.coordinated import CoordinatedExecutor
-from lightning_hpo.runtime.messages import Job
 from lightning_hpo.samplers import HyperoptSampler
-from lightning_hpo.workers import preflight
-from lightning_hpo.workers.base import InlineWorkers, WorkersHere
-from lightning_hpo.workers.devices import DeviceRequest, Host
+from lightning_hpo.sweep.spec import SweepSpec
+from lightning_hpo.workers.base import Workers
 from lightning_hpo.workers.local import LocalWorkers
-from lightning_hpo.workers.packing import Packer
-from lightning_hpo.workers.pool import LocalPool, Pool
-
-
-def _local_pool(
-    workers: WorkersHere,
-    job: Job,
-    request: DeviceRequest,
-    count: int | None,
-    limit_mb: float | None,
-) -> Pool:
-    groups = request.groups(preflight.find_gpus(workers, job, request.indices))
-    ranks = len(groups[0]) if groups else request.per_trial or 1
-    return LocalPool(workers, Packer(groups, Host.here(), ranks, count, limit_mb), job, ranks)
+from lightning_hpo.workers.serial import SerialWorkers
 
 
 class SerialExecutor(CoordinatedExecutor):
-    """Trains one trial at a time in this process, with its output on the terminal."""
+    """Trains one trial at a time in this process, with its output on the terminal. None pauses."""
 
     kind = "serial"
     num_workers = 1
 
-    @contextmanager
-    def _open_pool(
-        self, job: Job, request: DeviceRequest, gpu_memory_limit: float | None
-    ) -> Iterator[Pool]:
-        if "command" in job.config:
-            problem = "a command needs a process of its own. Use {type: lightning, num_workers: 1}."
-            raise ConfigError(problem, ("hyperopt", "executor"))
-        with closing(InlineWorkers()) as workers:
-            pool = _local_pool(workers, job, request, 1, gpu_memory_limit)
-            if pool.ranks > 1:
-                problem = "the serial executor trains on one device. Use the lightning executor."
-                raise ConfigError(problem, ("trainer", "devices"))
-            yield pool
+    def _open_workers(self, spec: SweepSpec) -> AbstractContextManager[Workers]:
+        return closing(SerialWorkers(spec.job, spec.devices, spec.gpu_memory_limit))
 
 
 class LightningExecutor(CoordinatedExecutor):
-    """Trains several trials at a time, in warm worker processes on this machine.
+    """Trains several trials at a time, each in a fresh process on this machine.
 
     Args:
         assessor: Stops or pauses trials. With a sampler and no assessor, all train to their end.
         num_workers: Trials at a time, in all. By default, as many as the machine can keep busy.
         gpus_per_trial: Above 1, each trial runs DDP.
         trial_timeout: Seconds, or text such as "2h", after which a trial fails.
-        disk_limit: MB for paused trials' checkpoints. By default a quarter of the free space.
+        disk_limit: MB for checkpoints. By default a quarter of the free space.
         start_method: "fork" (the default on Linux) or "spawn".
     """
 
@@ -88,9 +60,6 @@ class LightningExecutor(CoordinatedExecutor):
         methods = ("fork", "spawn") if sys.platform == "linux" else ("spawn",)
         self.start_method = keyword(start_method or methods[0], methods, "start_method")
 
-    @contextmanager
-    def _open_pool(
-        self, job: Job, request: DeviceRequest, gpu_memory_limit: float | None
-    ) -> Iterator[Pool]:
-        with closing(LocalWorkers(self.start_method)) as workers:
-            yield _local_pool(workers, job, request, self.num_workers, gpu_memory_limit)
+    def _open_workers(self, spec: SweepSpec) -> AbstractContextManager[Workers]:
+        limits = (self.num_workers, spec.gpu_memory_limit)
+        return closing(LocalWorkers(spec.job, self.start_method, spec.devices, *limits))

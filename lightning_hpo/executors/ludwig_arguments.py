@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.core.errors import ConfigError
-from lightning_hpo.runtime.messages import Options
+from lightning_hpo.runtime.job import LudwigOptions
 
-_OPTIONS = tuple(field.name for field in dataclasses.fields(Options))
+_OPTIONS = tuple(field.name for field in dataclasses.fields(LudwigOptions))
 # They name files that we do not write, and steps that a Lightning model does not have.
 _WITHOUT_MEANING = (
     *("model_name", "skip_save_training_description", "skip_save_training_statistics"),
@@ -21,8 +21,8 @@ _WITHOUT_MEANING = (
 ARGUMENTS = ("model_resume_path", *_OPTIONS, *_WITHOUT_MEANING)
 
 
-def read_options(config: Mapping[str, Any], arguments: Mapping[str, Any]) -> Options:
-    options = Options(**{name: arguments[name] for name in _OPTIONS if name in arguments})
+def read_options(config: Mapping[str, Any], arguments: Mapping[str, Any]) -> LudwigOptions:
+    options = LudwigOptions(**{name: arguments[name] for name in _OPTIONS if name in arguments})
     if options.model_load_path is None:
         return options
     _require_model(config, "model_load_path")

@@ -10,10 +10,9 @@ from lightning_hpo.core.text import say
 from lightning_hpo.executors.base import Metric
 from lightning_hpo.executors.lightning import LightningExecutor
 from lightning_hpo.executors.ray import RayExecutor, resource_amount
-from lightning_hpo.runtime.messages import Job
 from lightning_hpo.samplers import HyperoptSampler
-from lightning_hpo.workers.devices import DeviceRequest
-from lightning_hpo.workers.pool import Pool
+from lightning_hpo.sweep.spec import SweepSpec
+from lightning_hpo.workers.base import Workers
 
 
 class ParallelExecutor(LightningExecutor):
@@ -69,8 +68,6 @@ class FiberExecutor(RayExecutor):
         self.num_gpus_per_worker = num_gpus_per_worker
         self.fiber_backend = fiber_backend
 
-    def _open_pool(  # type: ignore[override]
-        self, job: Job, request: DeviceRequest, gpu_memory_limit: float | None
-    ) -> AbstractContextManager[Pool]:
+    def _open_workers(self, spec: SweepSpec) -> AbstractContextManager[Workers]:  # type: ignore[override]
         say("Fiber is no longer maintained, so the fiber executor runs on Ray.")
-        return super()._open_pool(job, request, gpu_memory_limit)
+        return super()._open_workers(spec)

@@ -11,13 +11,9 @@ from lightning_hpo.core.checks import number
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.executors.base import Metric
 from lightning_hpo.executors.coordinated import CoordinatedExecutor
-from lightning_hpo.runtime.messages import Job
 from lightning_hpo.samplers import HyperoptSampler
-from lightning_hpo.workers.cluster.code import Code
-from lightning_hpo.workers.cluster.demand import Demand
-from lightning_hpo.workers.cluster.pool import ClusterPool
-from lightning_hpo.workers.devices import DeviceRequest
-from lightning_hpo.workers.pool import Pool
+from lightning_hpo.sweep.spec import SweepSpec
+from lightning_hpo.workers.base import Workers
 
 _LEAST_SHARE = 0.001
 
@@ -62,13 +58,15 @@ class RayExecutor(CoordinatedExecutor):
             self.gpus_per_trial = resource_amount(gpus_per_trial, "gpus_per_trial")
 
     @contextmanager
-    def _open_pool(
-        self, job: Job, request: DeviceRequest, gpu_memory_limit: float | None
-    ) -> Iterator[Pool]:
+    def _open_workers(self, spec: SweepSpec) -> Iterator[Workers]:
+        job, request, gpu_memory_limit = spec.job, spec.devices, spec.gpu_memory_limit
         if importlib.util.find_spec("ray") is None:
             problem = f'{self.kind} needs Ray, which is an extra: pip install ".[ray]"'
             raise ConfigError(problem, ("hyperopt", "executor"))
         from lightning_hpo.workers.cluster import connection, links, nodes
+        from lightning_hpo.workers.cluster.code import Code
+        from lightning_hpo.workers.cluster.demand import Demand
+        from lightning_hpo.workers.cluster.pool import ClusterPool
 
         with connection.connected(self.address, request.indices) as is_ours:
             has_gpus = any(node.get("GPU") for node in nodes.alive())

@@ -25,7 +25,7 @@ from lightning_hpo.interop.autogl_encoding import Encoding
 from lightning_hpo.samplers import sampler_registry
 from lightning_hpo.space import Float, Parameters, read_space
 from lightning_hpo.study import Study
-from lightning_hpo.sweep.coordinator import FAILURES_TO_GIVE_UP
+from lightning_hpo.sweep.endings import FAILURES_TO_GIVE_UP
 
 _FEWEST_ROWS = 20  # a shorter list is more likely a few graphs or splits than a set of examples
 Train = Callable[[Any, float], Any]  # trains a copy on a fraction, and returns the data it used

@@ -22,7 +22,7 @@ from lightning_hpo.core.metrics import (
 from lightning_hpo.core.overrides import merged
 from lightning_hpo.executors.ludwig_arguments import ARGUMENTS, read_data, read_options
 from lightning_hpo.sweep.programs import trial_config
-from lightning_hpo.workers.devices import DeviceRequest, Gpus
+from lightning_hpo.workers.hardware import DeviceRequest, Gpus
 
 if TYPE_CHECKING:
     from lightning_hpo.runtime.experiment import Experiment

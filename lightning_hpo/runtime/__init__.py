@@ -1,1 +1,1 @@
-"""Everything that touches Lightning. Only `messages` can be imported without it."""
+"""What happens inside a trial's process."""

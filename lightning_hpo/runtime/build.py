@@ -12,7 +12,7 @@ from typing import Any
 from pytorch_lightning import LightningDataModule, LightningModule, Trainer
 
 from lightning_hpo.compat import private
-from lightning_hpo.compat.namespaces import in_each, namespace_of
+from lightning_hpo.compat.namespaces import INSTALLED, in_each, namespace_of
 from lightning_hpo.compat.parser_errors import root_exception
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.layers import is_config_file, versions
@@ -32,6 +32,9 @@ class Builder:
 
     def __init__(self) -> None:
         self._clis: dict[ModuleType, Any] = {}
+
+    def prepare(self) -> None:
+        self._clis = {namespace: _idle_cli(namespace) for namespace in INSTALLED}
 
     def parser(self, config: Mapping[str, Any]) -> Any:
         return self._cli(config).parser

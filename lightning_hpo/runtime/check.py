@@ -12,7 +12,6 @@ import traceback
 from argparse import ArgumentError
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -254,19 +253,6 @@ def _from_parser(error: Exception) -> ConfigError:
     causes = [line for line in causes if "NoneType" not in line] or causes or [text]
     cause = "; ".join(dict.fromkeys(causes[:3]))
     return ConfigError(re.sub(r"<class '([\w.]+)'>", r"\1", cause), tuple(key))
-
-
-def describe_command(command: list[str]) -> Checked:
-    """The settings files that it names stand for a config's defaults."""
-    paths = [Path(word.rpartition("=")[2]) for word in command]
-    settings, digest = {}, hashlib.sha256()
-    for path in paths:
-        with suppress(OSError, ValueError, yaml.YAMLError):
-            if path.suffix in (".yaml", ".yml", ".json"):
-                settings[path.name] = yaml.load(path.read_bytes(), yaml.BaseLoader)
-            elif path.suffix in (".py", ".sh"):
-                digest.update(path.read_bytes())
-    return Checked({}, settings, digest.hexdigest())
 
 
 def _source_digest(config: Mapping[str, Any]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,11 +16,13 @@ from lightning_hpo.callback.watcher import LateCallback
 from lightning_hpo.compat import private
 from lightning_hpo.core.goal import loss_sign
 from lightning_hpo.core.metrics import split_and_rest
-from lightning_hpo.runtime import cuda, given, logged
+from lightning_hpo.runtime import logged
 from lightning_hpo.runtime.build import Builder
 from lightning_hpo.runtime.check import parse
-from lightning_hpo.runtime.isolation import restored_settings
-from lightning_hpo.runtime.messages import Options
+from lightning_hpo.runtime.job import LudwigOptions
+from lightning_hpo.runtime.programs.config import data_for_fit, data_for_test
+from lightning_hpo.runtime.torch_settings import restored_settings
+from lightning_hpo.runtime.weights import load_initial_weights
 
 _builder = Builder()
 Row = dict[str, dict[str, float]]  # by split and name
@@ -31,7 +34,7 @@ class Experiment:
 
     config: dict[str, Any]
     data: Mapping[str, Any]
-    options: Options
+    options: LudwigOptions
     names: Sequence[str]
     goal: str
     model: Any = None  # with the best epoch's weights
@@ -40,27 +43,28 @@ class Experiment:
 
     def run(self, fraction: float, memory_mb: float | None, with_test: bool) -> None:
         parsed = parse(_builder, self.config)
-        with restored_settings():
+        with restored_settings(), ExitStack() as undo:
             if not self.options.allow_parallel_threads:
                 torch.set_num_threads(1)
             trainer, self.model, datamodule = _builder.build(self.config, parsed)
-            if trainer.strategy.root_device.type == "cuda":
-                cuda.Meter(trainer.strategy.root_device.index).begin(memory_mb)
+            device = trainer.strategy.root_device
+            if device.type == "cuda" and memory_mb is not None:
+                total_mb = torch.cuda.get_device_properties(device).total_memory / 2**20
+                torch.cuda.set_per_process_memory_fraction(min(memory_mb / total_mb, 1.0), device)
+                undo.callback(torch.cuda.set_per_process_memory_fraction, 1.0, device)
             if self.options.model_load_path:
-                given.load_initial_weights(self.model, self.options.model_load_path)
+                load_initial_weights(self.model, self.options.model_load_path)
             if fraction < 1:
                 private.shorten_epochs(trainer, fraction)
             recorder = _Recorder(self.names, self.goal)
             trainer.callbacks.append(recorder)  # type: ignore[attr-defined]
-            trainer.fit(self.model, **given.data_for_fit(self.data, datamodule))
+            trainer.fit(self.model, **data_for_fit(self.data, datamodule))
             self.curves = _by_name(recorder.rows)
             self.at_best = dict(recorder.best or next(reversed(recorder.rows), {}))
             if recorder.best_weights is not None:
                 self.model.load_state_dict(recorder.best_weights)
             if with_test:
-                trainer.test(
-                    self.model, verbose=False, **given.data_for_test(self.data, datamodule)
-                )
+                trainer.test(self.model, verbose=False, **data_for_test(self.data, datamodule))
                 self.at_best["test"] = logged.numbers(trainer)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pytorch_lightning import Trainer
@@ -11,9 +12,16 @@ from lightning_hpo.compat import private
 from lightning_hpo.core.checks import suggest
 from lightning_hpo.core.errors import ConfigError
 
+_NOT_A_NUMBER = (TypeError, ValueError, OverflowError, RuntimeError)
+
 
 def numbers(trainer: Trainer) -> dict[str, float]:
-    return {name: float(v) for name, v in trainer.callback_metrics.items() if v.numel() == 1}
+    """The user's code may have put anything into `callback_metrics`."""
+    found = {}
+    for name, value in trainer.callback_metrics.items():
+        with suppress(*_NOT_A_NUMBER):
+            found[str(name)] = _as_float(value)
+    return found
 
 
 class EpochMeans:
@@ -44,3 +52,25 @@ def require(logged: Mapping[str, float], names: Sequence[str], when: str) -> flo
         problem = f"The metric {names[0]!r} is not logged {when}. {suggest(names[0], logged)}"
         raise ConfigError(problem)
     return value
+
+
+def one_for_each_metric(value: Any, metrics: Sequence[Sequence[str]]) -> tuple[float, ...]:
+    """From a number, a list in the metrics' order, or a dict by their names."""
+    if isinstance(value, Mapping):
+        if "default" in value:  # as NNI calls the first metric
+            value = {metrics[0][0]: value["default"], **value}
+        value = [require(value, names, "in the report") for names in metrics]
+    values = value if isinstance(value, (list, tuple)) else [value]
+    names = ", ".join(each[0] for each in metrics)
+    problem = f"A report needs one number for each of {names}, got {value!r:.200}."
+    if len(values) != len(metrics):
+        raise ConfigError(problem)
+    try:
+        return tuple(map(_as_float, values))
+    except _NOT_A_NUMBER:
+        raise ConfigError(problem) from None
+
+
+def _as_float(value: Any) -> float:
+    """From any number, or an array or a tensor that holds just one."""
+    return float(value.item() if hasattr(value, "item") else value)

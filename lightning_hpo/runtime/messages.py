@@ -1,89 +1,33 @@
-"""What a coordinator and its workers say to each other. This module does not import torch."""
+"""What a coordinator and its trials' processes say to each other. This does not import torch."""
 
 from __future__ import annotations
 
+import math
 import signal
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.core.trial import Decision
+from lightning_hpo.core.trial import Decision, Schedule
+from lightning_hpo.runtime.placement import DeviceFault, Gpu, Placement, Usage
+from lightning_hpo.runtime.view import Project
+from lightning_hpo.storage.events import Unit
 
-CODE_COPY_VARIABLE = "LIGHTNING_HPO_CODE_COPY"  # on a node, the folder that stands for `/` at home
+TRAINS_TWICE = (
+    "The code calls `fit` a second time, or both `fit` and lightning_hpo.report, but a trial has "
+    "one curve. To score several fits together, set `follow_fit` to false and call "
+    "lightning_hpo.report yourself."
+)
 
-
-@dataclass(frozen=True)
-class Scoring:
-    """What a trial looks for besides its curve. Each metric has several possible names."""
-
-    goal: str = "minimize"
-    split: str = "validation"
-    training_names: tuple[str, ...] = ()
-    test_names: tuple[str, ...] = ()
-    other_metrics: tuple[tuple[str, ...], ...] = ()
-
-
-@dataclass(frozen=True)
-class Options:
-    """Those of Ludwig's arguments to `execute` that act within a trial."""
-
-    model_load_path: str | None = None
-    allow_parallel_threads: bool = True
-    skip_save_model: bool = False
-    skip_save_progress: bool = False
-    skip_save_log: bool = False
-
-
-@dataclass(frozen=True)
-class Job:
-    """What all trials of a sweep have in common."""
-
-    config: dict[str, Any]  # has one of `model`, `command` and `function`
-    metric_names: tuple[str, ...]
-    horizon_epochs: float | None
-    import_paths: tuple[str, ...]
-    pickled_code: bytes  # the function or the data, and the config's classes from `__main__`
-    scoring: Scoring = Scoring()
-    options: Options = Options()
-
-
-@dataclass(frozen=True)
-class Seat:
-    """A process's place in its worker."""
-
-    cuda_devices: tuple[int, ...] = ()  # as this process numbers them
-    rank: int = 0
-    ranks: int = 1
-    rendezvous: str | None = None  # a file through which the ranks find each other
-    visible_devices: str | None = None  # its CUDA_VISIBLE_DEVICES, if not the inherited one
-    may_fork: bool = False
-
-
-@dataclass(frozen=True)
-class Gpu:
-    index: int  # among the devices that the coordinator can see
-    name: str
-    total_mb: float
-    free_mb: float
+# To a process.
 
 
 @dataclass(frozen=True)
 class FindGpus:
-    """Answered with `FoundGpus`."""
+    """Answered with `FoundGpus`, or with the ConfigError that was found."""
 
     indices: tuple[int, ...] | None
-
-
-@dataclass(frozen=True)
-class FoundGpus:
-    count: int
-    gpus: list[Gpu]
-
-
-@dataclass(frozen=True)
-class WarmUp:
-    """Import the user's code before it is needed. Not answered: `Check` finds the mistakes."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +35,78 @@ class Check:
     """Answered with `Checked`, or with the ConfigError that was found."""
 
     probes: list[dict[str, Any]]  # configurations to try
+    project: Project
+    directory: Path  # for whatever importing the user's code writes
+
+
+@dataclass(frozen=True)
+class Task:
+    """One start of a trial. Answered with `Began`, any number of `Report`s and `Ended`."""
+
+    trial_id: int
+    parameters: dict[str, Any]
+    sweep_id: str  # a name that no other sweep has, anywhere
+    sweep_directory: Path
+    directory: Path
+    project: Project
+    config_defaults: dict[str, Any] = field(default_factory=dict)  # as in `Checked`
+    fraction: float = 1.0  # of each epoch
+    resume_step: int | None = None  # that of the checkpoint to go on from
+    was_cut_off: bool = False  # by a crash or a pre-emption, and not by a pause
+    has_prepared_data: bool = False  # in an earlier start
+    scored_step: int = 0
+    guide: str | None = None  # the logged metric that a function has been seen to return
+    disk_limit_mb: float = math.inf
+
+
+@dataclass(frozen=True)
+class Start:
+    """A task with its place."""
+
+    task: Task
+    placement: Placement
+
+
+@dataclass(frozen=True)
+class Verdict:
+    decision: Decision
+    save_weights: bool = False
+    memory_mb: float | None = None
+
+
+@dataclass(frozen=True)
+class Wake:
+    """A waiting trial goes on."""
+
+    memory_mb: float | None = None
+
+
+@dataclass(frozen=True)
+class LetGo:
+    """The trial leaves its process as soon as it can, whether it is waiting or training."""
+
+    save: bool
+
+
+# From a process.
+
+
+@dataclass(frozen=True)
+class Hello:
+    """A process's first message, which is answered with its `Role`."""
+
+    group: int  # the processes of one trial share it
+    rank: int
+    pid: int
+    is_launched: bool  # by us, and not by the user's code
+    has_job: bool
+
+
+@dataclass(frozen=True)
+class Role:
+    gpus: tuple[Gpu, ...] | None  # None: all that are visible
+    ranks: int = 1
+    rendezvous: str | None = None  # a file through which launched ranks find each other
 
 
 @dataclass(frozen=True)
@@ -98,25 +114,8 @@ class Checked:
     own_parameters: dict[str, Any]  # as the config or the classes' defaults have them
     defaults: dict[str, Any]  # the model and data sections, with defaults filled in
     source_digest: str
-    # Defaults that the config must state for a parameter to find its place. Then check again.
+    # Defaults that the config must state for a parameter to find its place.
     missing: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Train:
-    """Answered with `Began`, any number of `Report`s and `Ended`."""
-
-    trial_id: int
-    parameters: dict[str, Any]
-    sweep_directory: Path
-    sweep_id: str  # a name that no other sweep has, anywhere
-    directory: Path
-    resume_step: int | None
-    best_step: int
-    can_pause: bool
-    threads: int
-    memory_mb: float | None
-    fraction: float = 1.0  # of each epoch
 
 
 @dataclass(frozen=True)
@@ -125,81 +124,99 @@ class Began:
 
 
 @dataclass(frozen=True)
-class Usage:
-    """What a trial takes of its GPU and its host."""
+class Imported:
+    """The libraries that a process had to import for itself."""
 
-    peak_mb: float
-    held_mb: float
-    free_mb: float
-    utilization: float | None  # of the whole device, from 0 to 1
-    cores: float
-    ram_mb: float
+    modules: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Told:
+    """Something that the user should know."""
+
+    text: str
 
 
 @dataclass(frozen=True)
 class Report:
-    """Answered with a `Verdict`."""
+    """Answered with a `Verdict`. Every rank sends it, and the first rank's counts."""
 
-    value: float
+    values: tuple[float, ...]  # one for each metric
     epoch: float
     horizon: int | None
-    earliest: int
-    reports_per_epoch: float
-    can_pause: bool
-    seconds: float
-    overhead: float
+    unit: Unit = "report"  # in which the run's length is stated
+    global_step: int | None = None
+    earliest: int = 1
+    reports_per_epoch: float = 1.0
+    can_pause: bool = True
+    schedule: Schedule | None = None  # of the learning rate
+    recovered: bool = False  # from a checkpoint that could not be checked whole
     metrics: dict[str, float] = field(default_factory=dict)
-    usage: Usage | None = None
-    others: tuple[float, ...] = ()  # the values of any further metrics
+    seconds: float = 0.0
+    overhead: float = 0.0
 
 
 @dataclass(frozen=True)
-class Verdict:
-    decision: Decision
-    save_weights: bool
-    memory_mb: float | None
+class Waiting:
+    """The trial has paused. Answered, in time, with `Wake` or `LetGo`."""
+
+    usage: Usage | None = None
+    stats: dict[str, Any] = field(default_factory=dict)
 
 
 class Outcome(Enum):
     FINISHED = auto()  # at its end, or stopped
-    PAUSED = auto()
+    LET_GO = auto()
     FAILED = auto()
-    OUT_OF_MEMORY = auto()
     KILLED = auto()  # from outside, so perhaps through no fault of its own
-    LOST = auto()  # along with its node
-    CROWDED_OUT = auto()  # the host has too little memory for this many workers
-    UNREADABLE_CHECKPOINT = auto()
-    MISCONFIGURED = auto()
+    DISPLACED = auto()  # by a lost node, a faulty device or a neighbour; never its own fault
+    UNFAITHFUL = auto()  # its checkpoint did not bring back all of its state
+    PREPARED_DATA = auto()  # and drew random numbers that the other trials will not draw
+    MISCONFIGURED = auto()  # which ends the sweep, unless some other trial has worked
+    FATAL = auto()  # which ends it in any case
     DISK_TROUBLE = auto()
+
+
+_CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
 
 
 @dataclass(frozen=True)
 class Ended:
+    """A process's last message."""
+
     outcome: Outcome
     error: str | None = None
+    score: float | None = None  # on the training or the test split, or as the code returned it
+    stats: dict[str, Any] = field(default_factory=dict)  # what was logged on those splits
+    guide: str | None = None  # as in `Task`
+    device_fault: DeviceFault | None = None
     usage: Usage | None = None
-    worn_out: bool = False  # whether the worker must be replaced
-    score: float | None = None  # on the training or the test split
-    stats: dict[str, Any] = field(default_factory=dict)  # what was logged on those
 
     @classmethod
     def by_exit(cls, code: int | None) -> Ended:
-        """For a process that died without a word."""
-        if code is not None and code >= 0:
-            return cls(Outcome.FAILED, f"The process exited with code {code}.", worn_out=True)
-        cause = "a signal" if code is None else signal.Signals(-code).name
-        is_crash = cause in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
-        outcome = Outcome.FAILED if is_crash else Outcome.KILLED
-        return cls(outcome, f"The process was killed by {cause}.", worn_out=True)
+        """For a process that died without a word. The code is None if it cannot be known."""
+        if code is None:
+            return cls(Outcome.KILLED, "The process was killed by a signal.")
+        if code >= 0:
+            return cls(Outcome.FAILED, f"The process exited with code {code}.")
+        names = {each.value: each.name for each in signal.Signals}
+        cause = names.get(-code, f"signal {-code}")
+        outcome = Outcome.FAILED if cause in _CRASHES else Outcome.KILLED
+        return cls(outcome, f"The process was killed by {cause}.")
 
 
 @dataclass(frozen=True)
-class News:
-    """From a script's process to its worker: how the trial ends, if nothing more happens."""
+class ChildNews:
+    """How the trial ends if nothing more happens, from a Python that the user's code started.
+
+    It is passed on to the process that we launched, whose `Heard` is passed back.
+    """
 
     ended: Ended | None
     is_cut_short: bool
     pid: int
 
 
-Request = FindGpus | WarmUp | Check | Train
+@dataclass(frozen=True)
+class Heard:
+    pid: int

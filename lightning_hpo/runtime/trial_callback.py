@@ -1,9 +1,10 @@
-"""The callback through which a sweep watches, stops and pauses one trial."""
+"""The callback through which a sweep watches, stops, pauses and saves one trial's `fit`."""
 
 from __future__ import annotations
 
 import math
-import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import LightningModule, Trainer
@@ -13,83 +14,96 @@ from lightning_hpo.callback.watcher import MetricWatcher, on_rank_zero
 from lightning_hpo.compat import private
 from lightning_hpo.compat.namespaces import in_each
 from lightning_hpo.core.trial import Decision
-from lightning_hpo.runtime import logged, loggers, outputs, saving
-from lightning_hpo.runtime.messages import Job, Train, Verdict
+from lightning_hpo.runtime import logged
+from lightning_hpo.runtime.job import Job
+from lightning_hpo.runtime.logger_runs import LoggerRuns
+from lightning_hpo.runtime.messages import Ended, LetGo, Outcome, Report, Task
+from lightning_hpo.runtime.recovery import Checkpointer, UnfaithfulCheckpoint, at_safe_points
 from lightning_hpo.runtime.reporter import Reporter
+from lightning_hpo.runtime.returned import require_fitting_default
+from lightning_hpo.runtime.weights import BestWeights
 from lightning_hpo.storage.checkpoints import TrialFiles
-
-# Checkpoints against crashes take 2% of the time, but come within these many seconds of each other.
-_SAVE_SHARE = 0.02
-_SAVE_INTERVALS = (5.0, 120.0)
-# These rewind the training loop or rebuild the model as `fit` begins, which would undo a resume.
-_UNPAUSABLE = tuple(
-    kind
-    for name in ("LearningRateFinder", "BatchSizeFinder", "ModelPruning")
-    for kind in in_each(f"callbacks.{name}")
-)
 
 
 class TrialCallback(MetricWatcher):
-    def __init__(self, job: Job, task: Train, reporter: Reporter) -> None:
-        super().__init__(job.metric_names, job.horizon_epochs)
-        self.paused = False
-        self.save_seconds = 0.0
-        self.training_curve: list[float | None] = []  # at the end of each report's epoch
+    def __init__(
+        self, job: Job, task: Task, reporter: Reporter, weights: BestWeights, runs: LoggerRuns
+    ) -> None:
+        names = (task.guide,) if task.guide else job.scoring.curve_names
+        super().__init__(names, job.scoring.horizon_epochs)
+        self.scored_step = self._scored_step_at_save = task.scored_step
         self._job, self._task, self._reporter = job, task, reporter
-        self._files = TrialFiles(task.directory)
-        self._can_pause = task.can_pause and not job.options.skip_save_progress
-        self._awaits_state = task.resume_step is not None
-        self._best_step_at_save = self.best_step = task.best_step
-        self._saved_at = time.monotonic()
-        self._held_back: list[Any] = []
-        self._may_be_last_report = False
+        self._weights, self._runs, self._files = weights, runs, TrialFiles(task.directory)
+        self._training_curve: list[float | None] = []  # at the end of each report's epoch
         self._means = logged.EpochMeans(job.scoring.training_names)
+        self._awaits_state = task.resume_step is not None
+        self._is_recovered = self._has_left = self._may_be_last_report = False
+        self._let_go: LetGo | None = None
+        self._held_back: list[Any] = []
+
+    def follow(self, trainer: Trainer, fit_from: Callable[[Path | None], None]) -> Ended:
+        task = self._task
+        trainer.callbacks.insert(0, self)  # type: ignore[attr-defined]
+        if task.fraction < 1:
+            private.shorten_epochs(trainer, task.fraction)
+        self._weights.watch(trainer)
+        self._checkpointer = Checkpointer(trainer, self._job.trust_checkpoints, self._runs)
+        try:
+            if task.resume_step is None:
+                fit_from(None)
+            else:
+                path = self._files.checkpoint("resume", task.resume_step)
+                self._checkpointer.resume(path, fit_from, task.was_cut_off, self._on_restored)
+        except UnfaithfulCheckpoint as error:
+            return Ended(Outcome.UNFAITHFUL, str(error))
+        self._weights.flush()
+        if self._has_left:
+            return Ended(Outcome.LET_GO, stats=self._stats())
+        if not self.curve:
+            return Ended(Outcome.FAILED, self.why_never_logged(trainer))
+        return Ended(Outcome.FINISHED, score=self._training_score(), stats=self._stats())
+
+    def _on_restored(self, unreadable: list[str]) -> None:
+        self._is_recovered |= bool(unreadable)
+
+    def _stats(self) -> dict[str, Any]:
+        has_values = any(value is not None for value in self._training_curve)
+        return {"training": list(self._training_curve)} if has_values else {}
+
+    def _training_score(self) -> float | None:
+        has_value = 0 < self.scored_step <= len(self._training_curve)
+        if self._job.scoring.split == "training" and has_value:
+            return self._training_curve[self.scored_step - 1]
+        return None
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"training_curve": list(self.training_curve)}
+        own = {"training_curve": list(self._training_curve), "recovered": self._is_recovered}
+        return super().state_dict() | own
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self._awaits_state:  # the user's own checkpoints may come from another trial
             self._awaits_state = False
             super().load_state_dict(state_dict)
-            self.training_curve = list(state_dict.get("training_curve", ()))
+            self._training_curve = list(state_dict["training_curve"])
+            self._is_recovered = state_dict.get("recovered", False)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         if stage == "fit":
-            outputs.separate_folders(trainer, self._task)  # the model may have added callbacks
-            callbacks = trainer.callbacks  # type: ignore[attr-defined]
-            self._can_pause &= not any(isinstance(each, _UNPAUSABLE) for each in callbacks)
-            private.between_epochs(trainer, lambda: self._between_epochs(trainer))
+            at_safe_points(trainer, lambda: self._at_safe_point(trainer))
+            self._runs.begin_fit(trainer, self._task.resume_step is not None)
             self._held_back = list(filter(_keeps_only_the_latest, trainer.checkpoint_callbacks))
             for each in self._held_back:
                 each.save_top_k = 0
-            if trainer.loggers:
-                self._open_runs(trainer)
 
-    def _open_runs(self, trainer: Trainer) -> None:
-        task = self._task
-        if task.resume_step is None and loggers.has_runs(task):  # it starts again after a crash
-            outputs.empty_logs(trainer)
-        loggers.remember_runs(trainer, task)
-        private.after_train_start(trainer, lambda: loggers.log_parameters(trainer, task.parameters))
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._reporter.begin_training()
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._job.scoring.split == "training" and 0 < self.best_step <= len(self.training_curve):
-            loggers.log_score(trainer, self.training_curve[self.best_step - 1])
-
-    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        scoring = self._job.scoring
-        if scoring.split == "test":
-            loggers.log_score(trainer, logged.find(logged.numbers(trainer), scoring.test_names))
-
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        # After a whole training, the user's own code may have more to log.
-        if "model" in self._job.config or self._reporter.decision is not Decision.CONTINUE:
-            loggers.close_runs()
-
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: Any) -> None:
-        loggers.close_runs(exit_code=1)
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._means.add_batch(trainer)
+        self._reporter.show_progress(private.batches_done(trainer))
+        if trainer.world_size == 1:  # several ranks can agree to leave only at a report
+            self._let_go = self._reporter.let_go
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_validation_end(trainer, pl_module)
@@ -98,87 +112,112 @@ class TrialCallback(MetricWatcher):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_epoch_end(trainer, pl_module)
         values = self._means.end_epoch(trainer)
-        if (missing := len(self.curve) - len(self.training_curve)) > 0:
-            self.training_curve += [self._training_value(values)] * missing
+        if (missing := len(self.curve) - len(self._training_curve)) > 0:
+            self._training_curve += [self._training_value(values)] * missing
         self._let_checkpoints_save_at_the_end(trainer)
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        self._means.add_batch(trainer)
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_end(trainer, pl_module)
+        if (score := self._training_score()) is not None:
+            self._runs.log_score(trainer, score)
 
     def _training_value(self, values: dict[str, float]) -> float | None:
         scoring = self._job.scoring
-        names = [
-            name
-            for name in scoring.training_names
-            if name != self.monitor or not self._from_validation
-        ]
+        taken = self.monitor if self._from_validation else None
+        names = [name for name in scoring.training_names if name != taken]
         if scoring.split == "training":
             return logged.require(values, names, "in training")
         return logged.find(values, names)
 
     def _let_checkpoints_save_at_the_end(self, trainer: Trainer) -> None:
         """Lightning's default would leave a whole checkpoint behind for every trial cut short."""
-        is_ending = self._may_be_last_report or trainer.should_stop
-        if is_ending and self._reporter.decision is not Decision.STOP:
+        is_cut_short = self._reporter.is_stopped and self._job.scoring.split != "test"
+        if (self._may_be_last_report or trainer.should_stop) and not is_cut_short:
             for each in self._held_back:
                 each.save_top_k = 1
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._reporter.start_training()
-
     def _on_report(self, trainer: Trainer, progress: Progress) -> None:
-        if self._reporter.decision is not Decision.CONTINUE:
+        if self._reporter.is_stopped:
             return
-        if trainer.loggers and self._job.scoring.split == "validation":
-            best_of = min if self._job.scoring.goal == "minimize" else max
-            loggers.log_score(trainer, best_of(filter(math.isfinite, self.curve), default=None))
         self._may_be_last_report = len(self.curve) >= (progress.horizon or 0)
-        verdict = on_rank_zero(trainer, lambda: self._ask(trainer, progress))
-        self._reporter.obey(verdict)
+        if not self._task.guide:
+            require_fitting_default(self.monitor, self._job.scoring)
+        self._log_score(trainer)
+        report = on_rank_zero(trainer, lambda: self._report(trainer, progress))
+        verdict = self._reporter.send(report, private.batches_done(trainer))
         if verdict.save_weights:
-            self.best_step = len(self.curve)
-            if self._job.scoring.split == "test" or not self._job.options.skip_save_model:
-                saving.save_weights(trainer, self._files.checkpoint("best", self.best_step))
-                self._remove_old_weights(trainer)
+            self._keep_weights(trainer)
         if verdict.decision is Decision.STOP:
             # The study has allowed for min_epochs, and only NaN gets here before it.
             private.ignore_minimum_length(trainer)
             trainer.should_stop = True
+        elif verdict.decision is Decision.PAUSE:
+            self._wait(trainer)
 
-    def _ask(self, trainer: Trainer, progress: Progress) -> Verdict:
+    def _log_score(self, trainer: Trainer) -> None:
+        scoring, finite = self._job.scoring, list(filter(math.isfinite, self.curve))
+        if trainer.loggers and finite and scoring.split == "validation":
+            best = min(finite) if scoring.goal == "minimize" else max(finite)
+            self._runs.log_score(trainer, finite[-1] if scoring.rule == "last" else best)
+
+    def _report(self, trainer: Trainer, progress: Progress) -> Report:
         metrics, when = logged.numbers(trainer), f"by the time of {self.monitor!r}"
         others = [logged.require(metrics, each, when) for each in self._job.scoring.other_metrics]
-        return self._reporter.send([self.curve[-1], *others], progress, self._can_pause, metrics)
+        counts_steps = trainer.max_steps > 0 and private.epoch_limit(trainer) is None
+        return Report(
+            values=(self.curve[-1], *others),
+            epoch=progress.epoch,
+            horizon=progress.horizon,
+            unit="step" if counts_steps else "epoch",
+            global_step=trainer.global_step,
+            earliest=progress.earliest,
+            reports_per_epoch=progress.reports_per_epoch,
+            schedule=progress.schedule,
+            recovered=self._is_recovered,
+            metrics=metrics,
+        )
 
-    def _between_epochs(self, trainer: Trainer) -> None:
+    def _keep_weights(self, trainer: Trainer) -> None:
+        self.scored_step = len(self.curve)
+        if self._job.scoring.split == "test" or not self._job.options.skip_save_model:
+            self._weights.keep(trainer, self.scored_step)
+            self._prune_weights(trainer)
+
+    def _prune_weights(self, trainer: Trainer) -> None:
+        """After a crash, the step that counts is again the one at the last save."""
+        if trainer.is_global_zero:
+            self._weights.prune([self.scored_step, self._scored_step_at_save])
+
+    def _wait(self, trainer: Trainer) -> None:
         # If the user's own EarlyStopping has fired, the trial finishes rather than pauses.
-        if trainer.fit_loop.done or (trainer.should_stop and private.may_stop_early(trainer)):
+        if trainer.should_stop and private.may_stop_early(trainer):
             return
-        self.paused = self._reporter.decision is Decision.PAUSE
-        if self.paused or on_rank_zero(trainer, self._save_is_due):
+        for logger in trainer.loggers:
+            logger.save()
+        waited = self._reporter.wait(self._stats())
+        self._checkpointer.exclude(waited)
+        self._weights.exclude(waited)
+        private.exclude_from_max_time(trainer, waited)
+        self._let_go = on_rank_zero(trainer, lambda: self._reporter.let_go)
+
+    def _at_safe_point(self, trainer: Trainer) -> None:
+        if self not in trainer.callbacks:  # type: ignore[attr-defined]
+            return  # a learning-rate finder is borrowing the loop
+        wants_save = self._let_go.save if self._let_go else self._checkpointer.is_due()
+        if wants_save and not self._job.options.skip_save_progress:
             self._save(trainer)
-        if self.paused:
+        if self._let_go:
+            self._has_left = True
             private.leave_fit(trainer)
 
-    def _save_is_due(self) -> bool:
-        shortest, longest = _SAVE_INTERVALS
-        interval = min(max(self.save_seconds / _SAVE_SHARE, shortest), longest)
-        return self._can_pause and time.monotonic() - self._saved_at >= interval
-
     def _save(self, trainer: Trainer) -> None:
-        began, step = time.monotonic(), len(self.curve)
-        saving.save_for_resuming(trainer, self._files.checkpoint("resume", step))
+        step = len(self.curve)
+        self._weights.flush()
+        self._checkpointer.save(self._files.checkpoint("resume", step))
         if trainer.is_global_zero:
             self._files.remove("resume", keep=[step])
-        self._best_step_at_save = self.best_step
-        self._remove_old_weights(trainer)
-        self._saved_at = time.monotonic()
-        self.save_seconds = self._saved_at - began
-
-    def _remove_old_weights(self, trainer: Trainer) -> None:
-        """After a crash, the best step is again the one at the last save."""
-        if trainer.is_global_zero:
-            self._files.remove("best", keep=[self.best_step, self._best_step_at_save])
+        self._scored_step_at_save = self.scored_step
+        self._prune_weights(trainer)
 
 
 def _keeps_only_the_latest(callback: Any) -> bool:

@@ -162,6 +162,7 @@ class TrialEnded(TrialEvent):
     reason: str | None = None
     error: str | None = None
     score: float | None = None  # if it is known only at the end
+    guide: str | None = _optional(None)  # the logged metric that its function returned
     stats: dict[str, Any] | None = _optional(None)  # the `training` curve, and the `test`
 
 

@@ -96,6 +96,7 @@ class SweepState:
     # By trial: how often it had to train again after a crash.
     retrainings: Counter[int] = field(default_factory=Counter)
     baseline: int | None = None  # the trial of the user's own configuration
+    guide: str | None = None  # the logged metric that the function has been seen to return
     latest_failure: Trial | None = None
     training_began: float | None = None
     seconds: float = 0.0
@@ -203,6 +204,7 @@ class SweepState:
     def _end(self, event: TrialEnded) -> None:
         trial = self.trials[event.trial]
         trial.state, trial.final_score = State(event.state), event.score
+        self.guide = self.guide or event.guide
         trial.reason = event.reason
         trial.error = event.error and without_escape_codes(event.error)
         self.details[trial.id].times.append(event.time)

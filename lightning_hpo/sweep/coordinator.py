@@ -2,185 +2,219 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-import re
 import time
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from lightning_hpo.core.errors import SweepError
 from lightning_hpo.core.plain import plain
-from lightning_hpo.core.text import last_line, without_numbers
 from lightning_hpo.core.trial import Decision, State, Trial
-from lightning_hpo.runtime.messages import Began, Ended, Outcome, Report, Train, Verdict
+from lightning_hpo.runtime.messages import Began, Ended, Outcome, Report, Task, Verdict, Waiting
+from lightning_hpo.runtime.view import View
+from lightning_hpo.storage.events import TrialPaused, TrialReported, TrialStarted
 from lightning_hpo.storage.folder import trial_files
-from lightning_hpo.study import Study
-from lightning_hpo.sweep.retention import Retention
-from lightning_hpo.workers.packing import Device, Slot
-from lightning_hpo.workers.pool import Pool
+from lightning_hpo.sweep.endings import Endings
+from lightning_hpo.sweep.preparation import PreparedSweep
+from lightning_hpo.sweep.recorder import Recorder
+from lightning_hpo.sweep.retention import BEST_FEW, Retention
+from lightning_hpo.sweep.trial_process import TrialProcess
+from lightning_hpo.workers.base import Location, Message, Workers
 
-FAILURES_TO_GIVE_UP = 4
-_RETRIES = 3  # of a trial that is killed or crowded out at the same step each time
 _TICK_SECONDS = 0.1
-_SECONDS_BETWEEN_DEVICE_RETRIES = 60.0
-
-
-class DiskTrouble(OSError):
-    """A worker found the disk full or read-only."""
-
-
-@dataclass
-class _Run:
-    """A trial's stay in one worker."""
-
-    trial: Trial
-    slot: Slot
-    deadline: float = math.inf
-    decision: Decision = Decision.CONTINUE  # the study's
+_SECONDS_PAST_TIME_LIMIT = 1.0
+_SECONDS_FOR_THE_LEADER = 5.0  # past the time limit
+_SECONDS_TO_LEAVE = 60.0  # for waiting trials at the sweep's end, which may hold unsaved weights
 
 
 class Coordinator:
-    def __init__(
-        self,
-        study: Study,
-        pool: Pool,
-        folder: Path,
-        sweep_id: str,
-        retention: Retention,
-        record: Callable[..., None],
-        time_left: Callable[[], float | None],
-        trial_timeout: float | None,
-    ) -> None:
-        self._study, self._pool, self._folder, self._retention = study, pool, folder, retention
-        self._record, self._time_left, self._trial_timeout = record, time_left, trial_timeout
-        self._sweep_id = sweep_id
-        self._runs: dict[int, _Run] = {}
-        self._waiting: list[Trial] = []  # the study has handed these out, but they cannot start yet
-        self._claims_mb: dict[int, float] = {}
-        self._retries: Counter[tuple[int, int]] = Counter()
-        self._can_pause = True
+    def __init__(self, sweep: PreparedSweep, workers: Workers, recorder: Recorder) -> None:
+        self.retention = Retention(sweep.folder, sweep.study, sweep.spec.disk_limit)
+        self._sweep, self._study = sweep, sweep.study
+        self._workers, self._recorder = workers, recorder
+        self._endings = Endings(sweep, recorder)
+        self._processes: dict[int, TrialProcess] = {}
+        self._queue: list[Trial] = []  # the study has handed these out, but they cannot start yet
         self._end_by: float | None = None
+        self._notice: str | None = None
         self._has_news = True
         self._is_over = False
 
-    def wind_down(self, grace_seconds: float) -> None:
-        """Start nothing more, and give running trials this long to save themselves."""
+    def wind_down(self, grace_seconds: float, notice: str | None = None) -> None:
+        """Start nothing more, and give trials this long to save. A signal handler may call it."""
         self._end_by = min(self._end_by or math.inf, time.monotonic() + grace_seconds)
+        self._notice = notice
 
-    def run(self, on_tick: Callable[[], None]) -> bool:
+    def run(self) -> bool:
         """Returns whether the study came to its own end."""
         for trial in self._study.trials:
             if trial.state is State.QUEUED:
-                self._requeue(trial)
-        retried_devices_at = time.monotonic()
+                self._endings.cut_off.add(trial.id)
+                self._endings.requeue(trial)
         while True:
-            now = time.monotonic()
-            if now - retried_devices_at > _SECONDS_BETWEEN_DEVICE_RETRIES:
-                self._pool.packer.try_idle_devices_again()
-                retried_devices_at, self._has_news = now, True
-            on_tick()
-            if self._end_by is None and self._pool.tend(self._notify):
-                self._has_news = True
-            if self._end_by is None and self._has_news:
-                self._has_news = False
-                self._fill()
-            if self._is_over or (self._end_by and (not self._runs or now > self._end_by)):
-                self._pool.collect_files()
-                return self._is_over
-            self._pool.wait(self._handle, _TICK_SECONDS)
-            if self._trial_timeout is not None:
-                self._end_overdue_runs()
+            self._watch_the_clock()
+            if self._end_by is None:
+                self._has_news |= self._workers.tend(self._recorder.notify)
+                if self._has_news:
+                    self._has_news = False
+                    self._fill()
+            if self._end_by is not None:
+                self._let_all_go()
+                if not self._processes or time.monotonic() > self._end_by:
+                    return self._is_over
+            self._workers.poll(self._handle, _TICK_SECONDS)
 
-    def _notify(self, text: str) -> None:
-        self._record("notice", text=text)
+    def _watch_the_clock(self) -> None:
+        self._recorder.tick()
+        if self._notice is not None:
+            self._recorder.notify_once(self._notice)
+        time_left, now = self._recorder.time_left, time.monotonic()
+        if time_left is not None and time_left <= 0:
+            self.wind_down(_SECONDS_TO_LEAVE, self._notice)
+        # The leader gets longer to leave, since it may hold unsaved weights.
+        is_late = time_left is not None and time_left < -_SECONDS_PAST_TIME_LIMIT
+        for process in self._processes.values():
+            if now > process.deadline:
+                process.deadline, process.has_timed_out = math.inf, True
+                timeout = self._sweep.spec.trial_timeout
+                error = f"The trial ran past its trial_timeout of {timeout:g} s."
+                self._workers.kill(process.trial.id, Ended(Outcome.FAILED, error))
+            elif is_late and process.trial is not self._study.leader:
+                self._workers.kill(process.trial.id, Ended(Outcome.LET_GO))
+        if time_left is not None and time_left < -_SECONDS_FOR_THE_LEADER:
+            self.wind_down(0)
 
     def _fill(self) -> None:
-        packer = self._pool.packer
-        kept_free: set[Device] = set()
-        for waiting in list(self._waiting):
-            if self._is_in_a_worker(waiting):
-                continue
-            if slot := packer.take(self._claims_mb.get(waiting.id)):
-                self._waiting.remove(waiting)
-                self._start(waiting, slot)
-            else:
-                kept_free.add(packer.roomiest())
-        while slot := packer.take(closed=kept_free):
-            trial = self._study.ask(time_left=self._time_left())
-            while trial is not None and self._is_in_a_worker(trial):  # still saving its pause
-                self._waiting.append(trial)
-                trial = self._study.ask(time_left=self._time_left())
-            if trial is not None and trial.id not in self._claims_mb:
-                self._start(trial, slot)
-                continue
-            self._pool.release(slot)
+        self._queue = [trial for trial in self._queue if not self._try_to_run(trial)]
+        while self._workers.has_room():
+            trial = self._study.ask(time_left=self._recorder.time_left)
             if trial is None:
-                self._is_over = not self._runs and not self._waiting
-            else:  # it needs more than the usual share
-                self._waiting.append(trial)
-                self._fill()
+                is_busy = any(not each.is_waiting for each in self._processes.values())
+                if not (is_busy or self._queue):
+                    self._is_over = True
+                    self.wind_down(_SECONDS_TO_LEAVE)
+                break
+            if not self._try_to_run(trial):
+                self._queue.append(trial)
+        self._keep_the_likeliest_waiting()
+
+    def _keep_the_likeliest_waiting(self) -> None:
+        idle = [each for each in self._processes.values() if each.worker is None]
+        if not idle or self._is_over:
             return
+        likeliest = (*self._queue, *self._study.resumable())
+        places = {trial.id: place for place, trial in enumerate(likeliest)}
+        idle.sort(key=lambda each: (each.is_leaving, places.get(each.trial.id, math.inf)))
+        for trial_id in self._workers.to_let_go([each.trial.id for each in idle]):
+            self._let_go(self._processes[trial_id], save=trial_id in places)
 
-    def _is_in_a_worker(self, trial: Trial) -> bool:
-        return any(run.trial is trial for run in self._runs.values())
+    def _let_all_go(self) -> None:
+        staying = [each for each in self._processes.values() if not each.is_leaving]
+        # Once it is over, a larger budget would most likely go on with the best few.
+        worth_saving = self._study.resumable()[:BEST_FEW] if staying and self._is_over else None
+        for process in staying:
+            self._let_go(process, save=worth_saving is None or process.trial in worth_saving)
 
-    def _start(self, trial: Trial, slot: Slot) -> None:
-        files = trial_files(self._folder, trial.id)
-        files.directory.mkdir(parents=True, exist_ok=True)
+    def _let_go(self, process: TrialProcess, save: bool) -> None:
+        if not process.is_leaving:
+            process.is_leaving = True
+            self._workers.let_go(process.trial.id, save)
+
+    def _try_to_run(self, trial: Trial) -> bool:
+        process = self._processes.get(trial.id)
+        if process is not None and not process.is_waiting:  # it is still pausing, or leaving
+            return False
+        location = self._workers.reserve(trial.id)
+        if location is None:
+            return False
+        if process is None:
+            task = self._task_for(trial)
+            process = self._processes[trial.id] = TrialProcess(trial, task)
+            self._record_start(process, location, woken=False)
+            self._workers.start(task)
+        else:
+            self._record_start(process, location, woken=True)
+            self._set_deadline(process)
+            self._workers.wake(trial.id)
+        return True
+
+    def _task_for(self, trial: Trial) -> Task:
+        sweep, files = self._sweep, trial_files(self._sweep.folder, trial.id)
         step = files.resume_step(at_most=trial.steps)
         if (step or 0) < trial.steps:
             self._study.restart(trial.id, step or 0)
-        worker = self._pool.worker_in(slot)
-        self._record(
-            "start",
+        files.remove("resume", keep=[step])
+        if step is None and files.directory.exists():
+            View(sweep.project, files.directory).empty()
+        files.directory.mkdir(parents=True, exist_ok=True)
+        parameters, fraction = plain(trial.parameters), trial.fraction
+        fraction_name = getattr(self._study.sampler, "fraction_parameter", None)
+        if fraction_name is not None and fraction < 1:
+            parameters, fraction = parameters | {fraction_name: fraction}, 1.0
+        return Task(
+            trial_id=trial.id,
+            parameters=parameters,
+            sweep_id=str(sweep.header.id),
+            sweep_directory=sweep.folder,
+            directory=files.directory,
+            project=sweep.project,
+            config_defaults=sweep.config_defaults,
+            fraction=fraction,
+            resume_step=step,
+            was_cut_off=trial.id in self._endings.cut_off,
+            has_prepared_data=trial.id in self._endings.prepared_data,
+            scored_step=trial.scored_step,
+            guide=sweep.state.guide,
+            disk_limit_mb=self.retention.limit_mb,
+        )
+
+    def _record_start(self, process: TrialProcess, location: Location, woken: bool) -> None:
+        trial, taken = process.trial, {each.worker for each in self._processes.values()}
+        process.worker = next(number for number in itertools.count() if number not in taken)
+        process.decision = Decision.CONTINUE
+        event = TrialStarted(
             trial=trial.id,
-            parameters=(parameters := plain(trial.parameters)),
+            parameters=plain(trial.parameters),
             step=trial.steps,
             fraction=trial.fraction,
             baseline=trial is self._study.baseline,
-            gpus=[gpu.index for gpu in slot.device.gpus],
-            worker=worker,
-            **self._pool.whereabouts(worker),
+            gpus=location.gpus,
+            worker=process.worker,
+            node=location.node,
+            woken=woken,
         )
-        files.remove("resume", keep=[step])
-        self._runs[worker] = _Run(trial, slot)
-        fraction, name = trial.fraction, getattr(self._study.sampler, "fraction_parameter", None)
-        if name is not None and fraction < 1:
-            parameters, fraction = parameters | {name: fraction}, 1.0
-        task = Train(
-            trial_id=trial.id,
-            parameters=parameters,
-            sweep_directory=self._folder,
-            sweep_id=self._sweep_id,
-            directory=files.directory,
-            resume_step=step,
-            best_step=trial.best_step,
-            can_pause=self._can_pause,
-            threads=self._pool.packer.threads,
-            memory_mb=self._pool.packer.cap_mb(slot),
-            fraction=fraction,
-        )
-        self._pool.workers.send(worker, task)
+        self._recorder.record(event)
 
-    def _handle(self, worker: int, message: Began | Report | Ended) -> Verdict | None:
+    def _set_deadline(self, process: TrialProcess) -> None:
+        """Neither waiting counts, nor training that had to be done again."""
+        trial, timeout = process.trial, self._sweep.spec.trial_timeout
+        if timeout is not None:
+            used = trial.seconds * trial.steps / max(trial.steps + trial.lost_steps, 1)
+            process.deadline = time.monotonic() + timeout - used
+
+    def _handle(self, trial_id: int, message: Message) -> Verdict | None:
         self._has_news = True
-        run = self._runs.get(worker)
-        if run is None:  # an idle worker has died
-            self._pool.retire(worker)
-        elif isinstance(message, Report):
-            return self._judge(run, message)
+        process = self._processes[trial_id]
+        if isinstance(message, Report):
+            return self._judge(process, message)
+        if isinstance(message, Began):
+            self._set_deadline(process)
+        elif isinstance(message, Waiting):
+            process.worker, process.deadline = None, math.inf
+            self._endings.cut_off.discard(trial_id)
+            self._recorder.record(TrialPaused(trial=trial_id, stats=message.stats))
+            self._tidy_after(process.trial)
         elif isinstance(message, Ended):
-            self._close_run(worker, message)
-        elif self._trial_timeout is not None:
-            used = run.trial.seconds + run.trial.overhead
-            run.deadline = time.monotonic() + self._trial_timeout - used
+            del self._processes[trial_id]
+            self._endings.settle(process, message, is_winding_down=self._end_by is not None)
+            self._queue = [trial for trial in self._queue if trial.state is State.RUNNING]
+            self._tidy_after(process.trial)
+        else:
+            self._recorder.notify_once(message.text)
         return None
 
-    def _judge(self, run: _Run, report: Report) -> Verdict:
-        trial = run.trial
+    def _judge(self, process: TrialProcess, report: Report) -> Verdict:
+        trial = process.trial
+        self._queue = [each for each in self._queue if each is not trial]
         facts: dict[str, Any] = {
             "horizon": report.horizon,
             "can_pause": report.can_pause,
@@ -188,121 +222,32 @@ class Coordinator:
             "reports_per_epoch": report.reports_per_epoch,
             "seconds": round(report.seconds, 4),
             "overhead": round(report.overhead, 4),
-            "time_left": self._time_left(),
+            "time_left": self._recorder.time_left,
         }
-        values = (report.value, *report.others)
-        decision = run.decision = self._study.report(trial.id, values, **facts)
-        if report.others:
-            facts["others"] = report.others
-        if trial.best_step == trial.steps:
-            facts["metrics"] = report.metrics
-        epoch = round(report.epoch, 4)
-        self._record(
-            "report",
+        process.decision = self._study.report(
+            trial.id, report.values, schedule=report.schedule, **facts
+        )
+        event = TrialReported(
             trial=trial.id,
-            value=report.value,
-            epoch=epoch,
-            decision=str(decision),
+            value=report.values[0],
+            others=report.values[1:],
+            epoch=round(report.epoch, 4),
+            global_step=report.global_step,
+            unit=report.unit,
+            decision=str(process.decision),
+            metrics=report.metrics if trial.scored_step == trial.steps else None,
+            recovered=report.recovered,
             **facts,
         )
-        if report.usage is not None:
-            self._pool.packer.observe(run.slot, report.usage)
-        if self._end_by and decision is Decision.CONTINUE and report.can_pause:
-            decision = Decision.PAUSE
-        cap_mb = self._pool.packer.cap_mb(run.slot)
-        return Verdict(decision, self._retention.wants_weights(trial), cap_mb)
+        self._recorder.record(event)
+        decision = process.decision
+        if self._end_by is not None:
+            self._let_go(process, save=True)
+        if process.is_leaving and decision is Decision.CONTINUE and report.can_pause:
+            decision = Decision.PAUSE  # several ranks agree to leave only by a verdict
+        return Verdict(decision, self.retention.wants_weights(trial))
 
-    def _end_overdue_runs(self) -> None:
-        for worker, run in list(self._runs.items()):
-            if time.monotonic() > run.deadline:
-                error = f"The trial ran past its trial_timeout of {self._trial_timeout:g} s."
-                self._close_run(worker, Ended(Outcome.FAILED, error, worn_out=True))
-                self._has_news = True
-
-    def _close_run(self, worker: int, ended: Ended) -> None:
-        run = self._runs.pop(worker)
-        trial = run.trial
-        if ended.outcome is Outcome.DISK_TROUBLE:
-            raise DiskTrouble(ended.error)
-        try_again = ended.error is not None and self._deserves_retry(run, ended)
-        if ended.worn_out:
-            self._pool.retire(worker)
-        else:
-            self._pool.release(run.slot)
-        if ended.outcome is Outcome.PAUSED and run.decision is Decision.PAUSE:
-            self._record("pause", trial=trial.id, stats=ended.stats)
-        else:
-            self._waiting = [each for each in self._waiting if each is not trial]
-            if try_again or ended.outcome is Outcome.PAUSED:
-                self._record("cut", trial=trial.id, cause=ended.error)
-                self._requeue(trial)
-            else:
-                self._study.finish(trial.id, ended.error, ended.score)
-                self._record(
-                    "end",
-                    trial=trial.id,
-                    state=str(trial.state),
-                    reason=trial.reason,
-                    error=trial.error,
-                    score=trial.final_score,
-                    stats=ended.stats,
-                )
-                self._give_up_if_hopeless(ended)
-        self._retention.count(trial)
-        self._retention.prune(busy=[run.trial.id for run in self._runs.values()])
-
-    def _deserves_retry(self, run: _Run, ended: Ended) -> bool:
-        trial, packer = run.trial, self._pool.packer
-        if self._end_by:  # the signal that we got may have hit its DataLoader workers too
-            return True
-        if ended.outcome is Outcome.LOST:
-            return True
-        if ended.outcome is Outcome.UNREADABLE_CHECKPOINT:
-            trial_files(self._folder, trial.id).remove("resume")
-            if self._can_pause and "weights_only" in str(ended.error):
-                self._can_pause = False
-                self._notify(_cannot_pause(str(ended.error)))
-            return True
-        if ended.outcome is Outcome.CROWDED_OUT:
-            packer.shed_worker()
-            self._notify("Memory is short, so there is one worker fewer.")
-            return True
-        if ended.outcome is Outcome.OUT_OF_MEMORY:
-            crowded = packer.was_crowded(run.slot, ended.usage)
-            if claim_mb := packer.larger_claim(run.slot):
-                self._claims_mb[trial.id] = claim_mb
-                return True
-            if not crowded:
-                return False
-            self._claims_mb[trial.id] = packer.whole_device_mb()
-        elif ended.outcome is not Outcome.KILLED:
-            return False
-        self._retries[trial.id, trial.steps] += 1
-        return self._retries[trial.id, trial.steps] <= _RETRIES
-
-    def _requeue(self, trial: Trial) -> None:
-        step = trial_files(self._folder, trial.id).resume_step(at_most=trial.steps)
-        self._study.requeue(trial.id, step or 0)
-
-    def _give_up_if_hopeless(self, ended: Ended) -> None:
-        trials = self._study.trials
-        has_worked = any(trial.state is State.COMPLETED for trial in trials)
-        if ended.outcome is Outcome.MISCONFIGURED and not has_worked:
-            raise SweepError(str(ended.error))
-        first = trials[:FAILURES_TO_GIVE_UP]
-        if len(first) == FAILURES_TO_GIVE_UP and all(t.state is State.FAILED for t in first):
-            causes = {without_numbers(last_line(str(t.error))) for t in first}
-            others_work = any(t.values and t.state is not State.FAILED for t in trials)
-            if len(causes) == 1 and not others_work:
-                raise SweepError(
-                    f"The first {len(first)} trials all failed alike:\n\n{first[0].error}"
-                )
-
-
-def _cannot_pause(error: str) -> str:
-    culprit = re.search(r"GLOBAL (\S+)", error)
-    return (
-        f"Checkpoints hold {culprit[1] if culprit else 'an object'}, which cannot be loaded as "
-        "weights only, so trials are stopped rather than paused. To allow it, pass it to "
-        "torch.serialization.add_safe_globals in your module."
-    )
+    def _tidy_after(self, trial: Trial) -> None:
+        self.retention.count(trial)
+        busy = [each.trial.id for each in self._processes.values() if not each.is_waiting]
+        self.retention.prune(busy)

@@ -1,27 +1,23 @@
-"""What a trial runs: a config for LightningCLI, a command, or a function."""
+"""Reads what a trial runs: a config for LightningCLI, a command, or a function."""
 
 from __future__ import annotations
 
-import hashlib
 import importlib.util
-import inspect
-import io
 import os
 import shlex
 import shutil
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-
-from lightning_hpo.core.arguments import DEFAULT_TEMPLATE, python_target
+from lightning_hpo.core.arguments import DEFAULT_TEMPLATE, Command, python_target, read_template
 from lightning_hpo.core.checks import BOOLEAN_WORDS, boolean, integer, known_keys, mapping, suggest
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.overrides import expanded
 from lightning_hpo.core.plain import plain
+from lightning_hpo.runtime.programs import ConfigProgram, FunctionProgram, Program, ScriptProgram
+from lightning_hpo.runtime.programs.pickled import Pickled
+from lightning_hpo.sweep.function_code import function_digest
 
 _SHELL_WORDS = ("|", "||", "&&", ";", "&", ">", ">>", "<", "2>&1")
 
@@ -34,6 +30,31 @@ def trial_config(config: Mapping[str, Any], seed: int | None) -> dict[str, Any]:
     given.pop("seed_everything", None)
     read = _command if "command" in given else _function if "function" in given else _model
     return {"seed_everything": seed_of(config, seed), **read(given)}
+
+
+def read_program(
+    base: dict[str, Any], function: Any, data: Mapping[str, Any], parameters: Any, templates: Any
+) -> Program:
+    """`base` is a `trial_config`, and `templates` has the `argument` of single parameters."""
+    seed, follows_fit = base["seed_everything"], base.get("follow_fit", True)
+    if "command" in base:
+        command = Command(tuple(base["command"]), base["argument"], templates)
+        return ScriptProgram(seed, follows_fit, command)
+    for name in templates:
+        problem = "`argument` is for a script's options, and this sweep has no `command`."
+        raise ConfigError(problem, ("hyperopt", "parameters", name))
+    main_names = list(_main_names([base, parameters]))
+    if "function" not in base:
+        return ConfigProgram(seed, True, base, Pickled(data, main_names))
+    digest = function_digest(unwrapped(function))
+    return FunctionProgram(
+        seed, follows_fit, base["function"], Pickled(function, main_names), digest
+    )
+
+
+def unwrapped(function: Any) -> Any:
+    """The user's own function, which `tune` has wrapped."""
+    return getattr(function, "__wrapped__", function)
 
 
 def seed_of(config: Mapping[str, Any], seed: int | None) -> int:
@@ -67,13 +88,10 @@ def _command(given: dict[str, Any]) -> dict[str, Any]:
     for section in given.keys() & ("model", "data", "trainer"):
         raise ConfigError("cannot go with `command`, whose script builds its own.", (section,))
     given = known_keys(given, ("command", "argument", "follow_fit"))
-    template = given.get("argument", DEFAULT_TEMPLATE)
-    if not isinstance(template, str) or "{value}" not in template:
-        problem = 'expected a template in quotes, such as "--{name}={value}" or "{name}={value}".'
-        raise ConfigError(problem, ("argument",))
+    template = read_template(given.get("argument", DEFAULT_TEMPLATE))
     words = command_words(given["command"])
     _require_program(words)
-    return {"command": words, "argument": template.strip(), "follow_fit": _follows_fit(given)}
+    return {"command": words, "argument": template, "follow_fit": _follows_fit(given)}
 
 
 def command_words(command: Any) -> list[str]:
@@ -117,43 +135,10 @@ def _follows_fit(given: dict[str, Any]) -> bool:
     return boolean(given.get("follow_fit", True), "follow_fit")
 
 
-def source_digest(function: Any) -> str:
-    try:
-        return hashlib.sha256(inspect.getsource(function).encode()).hexdigest()
-    except (OSError, TypeError):  # there is no function, or it was typed at a prompt
-        return ""
-
-
-def pickled_code(sent: Any, plain_data: Any) -> bytes:
-    """What workers cannot import: the function or the data, and the names in use of `__main__`."""
-    main = vars(sys.modules["__main__"])
-    named = {text.split(".")[1] for text in _texts(plain_data) if text.startswith("__main__.")}
-    met: dict[str, Any] = {}  # filled as the rest is pickled, and so pickled last
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def reducer_override(self, thing: Any) -> Any:
-            if isinstance(thing, ModuleType) and sys.modules.get(thing.__name__) is thing:
-                if type(thing) is not ModuleType:  # such as torch.backends.cudnn
-                    return importlib.import_module, (thing.__name__,)
-            elif (
-                isinstance(thing, (type, FunctionType))
-                and main.get(name := thing.__name__) is thing
-            ):
-                met[name] = thing
-            return super().reducer_override(thing)
-
-    try:
-        Pickler(file := io.BytesIO()).dump((sent, [main.get(name) for name in named], met))
-    except Exception as error:
-        raise ConfigError(
-            f"This cannot be sent to the workers: {error}. Create that object in the trial."
-        ) from error
-    return file.getvalue()
-
-
-def _texts(data: Any) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
+def _main_names(data: Any) -> Iterator[str]:
+    """The classes of the caller's `__main__` that a config or a space names."""
+    if isinstance(data, str) and data.startswith("__main__."):
+        yield data.split(".")[1]
     elif isinstance(data, (dict, list)):
         for child in data.values() if isinstance(data, dict) else data:
-            yield from _texts(child)
+            yield from _main_names(child)

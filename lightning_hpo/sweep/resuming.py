@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,9 @@ from typing import Any
 from lightning_hpo.core.errors import SweepError
 from lightning_hpo.storage import folder as folders
 from lightning_hpo.storage.encoding import decode, encode
+from lightning_hpo.storage.events import SweepStarted
 from lightning_hpo.storage.journal import JOURNAL
+from lightning_hpo.sweep.spec import SweepSpec
 
 _MUST_MATCH = (
     "parameters",
@@ -19,48 +20,72 @@ _MUST_MATCH = (
     "split",
     "goal",
     "horizon",
+    "score",
     "other_metrics",
     "other_goals",
 )
 _UNSET = "(not set)"
-Resume = bool | str | os.PathLike[str]
 
 
-def folder_to_resume(parent: Path, name: str, resume: Resume) -> Path | None:
-    if isinstance(resume, bool):
-        return folders.newest(parent, name) if resume else None
-    return Path(resume).expanduser().absolute()
-
-
-def folder_for(parent: Path, name: str, resume: Resume) -> Path:
+def folder_to_resume(spec: SweepSpec) -> Path | None:
     """With nothing to resume, the sweep starts, so that a requeued job needs only one command."""
-    if (folder := folder_to_resume(parent, name, resume)) is None:
-        return folders.create(parent, name)
-    if not folders.is_sweep(folder):
-        if folder.is_file() or any(folder.glob("*")):
-            raise SweepError(f"{resume} is not a sweep's folder: it has no journal.")
-        (folder / JOURNAL).mkdir(parents=True, exist_ok=True)
+    if isinstance(spec.resume, bool):
+        return folders.newest(spec.output_directory, spec.name) if spec.resume else None
+    folder = Path(spec.resume).expanduser().absolute()
+    if folders.is_sweep(folder):
+        return folder
+    if folder.is_file() or any(folder.glob("*")):
+        raise SweepError(f"{spec.resume} is not a sweep's folder: it has no journal.")
+    return None
+
+
+def new_folder(spec: SweepSpec) -> Path:
+    if isinstance(spec.resume, bool):
+        return folders.create(spec.output_directory, spec.name)
+    folder = Path(spec.resume).expanduser().absolute()
+    (folder / JOURNAL).mkdir(parents=True, exist_ok=True)
     return folder
 
 
-def require_same_sweep(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
-    """Both are "sweep" events. Limits and workers may change; what a score means may not."""
-    now = decode(encode(now))
-    changes = list(_differences(before["config"], now["config"], ()))
+def require_same_search(folder: Path, before: SweepStarted, now: SweepStarted) -> None:
+    """Limits and workers may change; what a score means may not."""
+    old, new = (decode(encode(each.hyperopt.as_dict())) for each in (before, now))
+    changes: list[str] = []
     for key in _MUST_MATCH:
-        values = (each["hyperopt"].get(key) for each in (before, now))
-        changes += _differences(next(values), next(values), ("hyperopt", key))
+        changes += _differences(old.get(key), new.get(key), ("hyperopt", key))
+    seeds = ((each.config or {}).get("seed_everything") for each in (before, now))
+    changes += _differences(next(seeds), next(seeds), ("seed_everything",))
     for key in ("type", "seed"):
-        samplers = (each["hyperopt"]["sampler"].get(key) for each in (before, now))
-        changes += _differences(next(samplers), next(samplers), ("hyperopt", "sampler", key))
-    changes += _differences(before["ranks"], now["ranks"], ("devices for each trial",))
-    changes = changes or list(_differences(before["defaults"], now["defaults"], ()))
+        samplers = (old["sampler"].get(key), new["sampler"].get(key))
+        changes += _differences(*samplers, ("hyperopt", "sampler", key))
+    changes += _differences(before.ranks, now.ranks, ("devices for each trial",))
     if changes:
-        raise SweepError(
-            f"{folder} holds a different sweep, so its trials cannot be compared with new ones:\n"
-            + "".join(f"  {change}\n" for change in changes)
-            + "Undo the change, or start a new sweep by leaving out --resume."
-        )
+        raise _refusal(folder, changes, "Undo the change")
+
+
+def program_changes(before: SweepStarted, now: SweepStarted) -> list[str]:
+    """How the config, the command or the function differs."""
+    changes = list(_differences(before.config, decode(encode(now.config)), ()))
+    changes = changes or list(_differences(before.defaults, decode(encode(now.defaults)), ()))
+    if before.function_digest not in ("", now.function_digest):
+        changes.append("the function has changed, or a constant that it uses")
+    return changes
+
+
+def changed_program(folder: Path, changes: list[str]) -> SweepError:
+    advice = (
+        "Undo the change, keep the earlier scores all the same with --accept-changes "
+        "(in Python, accept_changes=True)"
+    )
+    return _refusal(folder, changes, advice)
+
+
+def _refusal(folder: Path, changes: list[str], advice: str) -> SweepError:
+    return SweepError(
+        f"{folder} holds a different sweep, so its trials cannot be compared with new ones:\n"
+        + "".join(f"  {change}\n" for change in changes)
+        + f"{advice}, or start a new sweep by leaving out --resume."
+    )
 
 
 def _differences(before: Any, now: Any, key: tuple[str, ...]) -> Iterator[str]:

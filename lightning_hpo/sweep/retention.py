@@ -33,11 +33,13 @@ class Retention:
 
     def wants_weights(self, trial: Trial) -> bool:
         """Whether the value just reported may turn out to be the sweep's best."""
-        if trial.best_step != trial.steps:
+        if trial.scored_step != trial.steps:
             return False
         if trial.is_scored_at_end or trial.other_goals or trial.fraction < 1:
             return trial.is_scored_at_end or trial.fraction == 1
         loss, trials = trial.loss, self._study.trials
+        if trial.score_rule == "last":  # the others' values may yet get worse
+            trials = [each for each in self._ended.values() if each.state is State.COMPLETED]
 
         def has_better(rivals: Iterable[Trial], count: int) -> bool:
             better = (t for t in rivals if t.loss < loss and t.can_win)
@@ -46,13 +48,18 @@ class Retention:
         # A trial that has not ended may still fail, and then its score does not count.
         return not (has_better(trials, BEST_FEW) and has_better(self._ended.values(), 1))
 
+    @property
+    def limit_mb(self) -> float:
+        return self._limit / 2**20
+
     def count(self, trial: Trial) -> None:
-        """Take note of the files of a trial that has left its worker."""
+        """Take note of the files of a trial that has paused or left its process."""
         files = trial_files(self._folder, trial.id)
         if trial.state.ended:
             self._ended[trial.id] = trial
-            files.remove("best", keep=[trial.best_step])
+            files.remove("best", keep=[trial.scored_step])
         for kind in _KINDS:
+            self._sizes.pop((trial.id, kind), None)
             if size := files.size(kind):
                 self._sizes[trial.id, kind] = size
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from lightning_hpo.core.checks import accepted_options, integer, number
@@ -13,9 +15,11 @@ from lightning_hpo.core.errors import ConfigError
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(min|[smhd])\s*"
 LIMIT_KEYS = ("budget", "time_limit", "num_samples", "horizon")
+# `execute` takes these as keywords too.
+EXECUTE_KEYS = (*LIMIT_KEYS, "warm_start", "score", "shared_paths", "trust_checkpoints")
 SECTION_KEYS = (
     *("parameters", "goal", "metric", "output_feature", "split"),
-    *("sampler", "assessor", "executor", "warm_start", *LIMIT_KEYS),
+    *("sampler", "assessor", "executor", *EXECUTE_KEYS),
 )
 
 
@@ -47,6 +51,13 @@ class Limits:
             None if num_samples is None else integer(num_samples, "num_samples", least=1),
             None if horizon is None else integer(horizon, "horizon", least=1),
         )
+
+
+def read_shared_paths(value: Any) -> tuple[str, ...]:
+    paths = value if isinstance(value, (list, tuple)) else [value]
+    if not all(isinstance(path, (str, os.PathLike)) and os.fspath(path) for path in paths):
+        raise ConfigError(f"expected a list of paths, got {value!r}.", ("shared_paths",))
+    return tuple(os.fspath(Path(path).expanduser()) for path in paths)
 
 
 def describe(part: object, registry: Mapping[str, type]) -> dict[str, Any]:

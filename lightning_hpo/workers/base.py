@@ -1,68 +1,87 @@
-"""What the coordinator needs of workers, and the kind that trains in the calling process."""
+"""What the coordinator needs of workers, wherever they are. Trials are known by their ids."""
 
 from __future__ import annotations
 
-import itertools
-import time
-from collections import deque
-from collections.abc import Callable
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from lightning_hpo.runtime.messages import Job, Request, Seat
+from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.runtime.messages import (
+    Began,
+    Check,
+    Checked,
+    Ended,
+    Report,
+    Task,
+    Told,
+    Verdict,
+    Waiting,
+)
 
-# Takes a worker's number and its message. For a `Report`, it returns the `Verdict`.
-Handler = Callable[[int, Any], Any]
-
-
-class Workers(Protocol):
-    def send(self, worker: int, request: Request) -> None: ...
-
-    def wait(self, handle: Handler, timeout: float) -> None:
-        """Pass on the next message. A worker that dies sends `Ended`."""
-
-    def kill(self, worker: int) -> None:
-        """No more is heard from it."""
-
-    def close(self) -> None: ...
+Message = Began | Report | Waiting | Ended | Told
+# Takes a trial's id and its message. For a `Report`, it returns the `Verdict`.
+Handler = Callable[[int, Message], Verdict | None]
 
 
-class WorkersHere(Workers, Protocol):
-    def open(self, job: Job, gpus: tuple[int, ...] | None, ranks: int) -> int:
-        """Start a worker on these devices, and return its number. With None it sees them all."""
+@dataclass(frozen=True)
+class Location:
+    gpus: tuple[int, ...] = ()
+    node: str | None = None
 
 
-class InlineWorkers:
-    """Serves each request inside `wait`, where a debugger can follow it."""
+class Workers(ABC):
+    """A trial holds a slot from `reserve` until it sends `Waiting` or `Ended`.
 
-    def __init__(self) -> None:
-        self._numbers = itertools.count()
-        self._runners: dict[int, Any] = {}
-        self._requests: deque[tuple[int, Request]] = deque()
-        self._handle: Handler
+    Each `start` leads to exactly one `Ended`, which comes once the trial's processes are gone and
+    its files are in its folder. Faults of devices and nodes are dealt with here: a trial that
+    deserves another try ends as `Outcome.DISPLACED`.
+    """
 
-    def open(self, job: Job, gpus: tuple[int, ...] | None, ranks: int) -> int:
-        from lightning_hpo.runtime.runner import Runner
+    ranks: int  # processes for each trial
 
-        worker = next(self._numbers)
-        self._runners[worker] = Runner(job, Seat(gpus or ()), lambda m: self._handle(worker, m))
-        return worker
+    @abstractmethod
+    def describe(self) -> str:
+        """The first lines that a sweep prints."""
 
-    def send(self, worker: int, request: Request) -> None:
-        self._requests.append((worker, request))
+    @abstractmethod
+    def check(self, request: Check) -> Checked | ConfigError | Ended:
+        """Look for mistakes, in a process that is then thrown away."""
 
-    def wait(self, handle: Handler, timeout: float) -> None:
-        if not self._requests:
-            time.sleep(timeout)
-            return
-        worker, request = self._requests.popleft()
-        self._handle = handle
-        answer = self._runners[worker].serve(request)
-        if answer is not None:
-            handle(worker, answer)
+    @abstractmethod
+    def has_room(self) -> bool:
+        """Whether a new trial could start now."""
 
-    def kill(self, worker: int) -> None:
-        self._runners.pop(worker, None)
-        self._requests = deque(each for each in self._requests if each[0] != worker)
+    @abstractmethod
+    def reserve(self, trial_id: int) -> Location | None:
+        """A slot for a new process or, for a waiting trial, one where it waits. None: not yet."""
 
+    @abstractmethod
+    def start(self, task: Task) -> None: ...
+
+    @abstractmethod
+    def wake(self, trial_id: int) -> None: ...
+
+    @abstractmethod
+    def let_go(self, trial_id: int, save: bool) -> None:
+        """Ask a waiting or a running trial to leave its process."""
+
+    @abstractmethod
+    def kill(self, trial_id: int, ended: Ended) -> None:
+        """End a trial's processes at once. `ended` is what the handler then gets."""
+
+    @abstractmethod
+    def to_let_go(self, waiting: Sequence[int]) -> list[int]:
+        """Those of these waiting trials, the likeliest first, for which there is no memory."""
+
+    @abstractmethod
+    def poll(self, handle: Handler, timeout: float) -> None:
+        """Pass on the next message, if one comes in time."""
+
+    @abstractmethod
+    def tend(self, notify: Callable[[str], None]) -> bool:
+        """Called between messages. Returns whether room may have appeared or memory run short."""
+
+    @abstractmethod
     def close(self) -> None:
-        self._runners.clear()
+        """End all processes, and leave whatever they have saved in the trials' folders."""

@@ -1,51 +1,57 @@
-"""Starting worker processes: forked from a warm server, or spawned where there is no safe fork."""
+"""Starting trials' processes: forked from a warm server, or spawned where there is no safe fork."""
 
 from __future__ import annotations
 
 import os
+import pickle
 import socket
 import subprocess
 import sys
+import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 from lightning_hpo.core.errors import SweepError
-from lightning_hpo.runtime.fork_server import FORK, NUMBER
+from lightning_hpo.current import TRIAL_VARIABLE
+from lightning_hpo.runtime.channel import Ticket
+from lightning_hpo.runtime.job import THREAD_VARIABLES, Job
+from lightning_hpo.runtime.server import Fork, ImportAhead, Reap
 
 # With any of these, Lightning would take a trial for one rank of somebody else's job.
 _CLUSTER_VARIABLES = (
     *("RANK", "LOCAL_RANK", "GROUP_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
     *("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"),
     *("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"),
-    *("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_SIZE"),
+    *("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_SIZE", TRIAL_VARIABLE),
 )
-# Pools are sized on import, for the whole machine. Each trial raises them to its own share.
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_IMPORTS_TO_LEARN = 2  # what only one trial imports may belong to its parameters
 
 
-@dataclass
-class Process:
+@dataclass(frozen=True)
+class Launched:
     pid: int
-    inbox: IO[bytes]
-    outbox: IO[bytes]
-    reap: Callable[[], int | None]  # waits for its end; the exit code, if that can be known
+    reap: Callable[[], int | None]  # once it is dead: the exit code, if that can be known
 
 
-def _python(module: str, function: str, **streams: Any) -> subprocess.Popen[bytes]:
+def _python(module: str, variables: dict[str, str], **streams: Any) -> subprocess.Popen[bytes]:
     environment = {k: v for k, v in os.environ.items() if k not in _CLUSTER_VARIABLES}
-    environment |= dict.fromkeys(_THREAD_VARIABLES, "1")
+    # Pools are sized on import, for the whole machine. Each trial raises them to its own share.
+    environment |= dict.fromkeys(THREAD_VARIABLES, "1")
     environment["PYTHONPATH"] = os.pathsep.join(path for path in sys.path if path)
     environment["PYTHONIOENCODING"] = "utf-8:backslashreplace"
     # The order of a set must survive a resume: classes and vocabularies are often numbered by it.
     environment.setdefault("PYTHONHASHSEED", "0")
     # Threads that spin for long while they wait make a busy machine several times slower.
     environment.setdefault("GOMP_SPINCOUNT", "10000")
-    code = f"import lightning_hpo.runtime.{module} as _entry; _entry.{function}()"
+    code = f"import lightning_hpo.runtime.{module} as _entry; _entry.main()"
     # In a session of its own, so that Ctrl-C reaches the coordinator alone.
     return subprocess.Popen(
         [sys.executable, "-c", code],
-        env=environment,
+        env=environment | variables,
+        stdout=subprocess.DEVNULL,
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         **streams,
@@ -53,59 +59,86 @@ def _python(module: str, function: str, **streams: Any) -> subprocess.Popen[byte
 
 
 class Spawner:
-    def launch(self) -> Process:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        child = _python("worker_process", "serve_on_standard_streams", **pipes)
-        assert child.stdin and child.stdout
-        return Process(child.pid, child.stdin, child.stdout, child.wait)
+    """Each process imports for itself."""
+
+    def launch(self, ticket: Ticket) -> Launched:
+        child = _python("process", {TRIAL_VARIABLE: str(ticket)}, stdin=subprocess.DEVNULL)
+        return Launched(child.pid, child.wait)
+
+    def learn(self, modules: Sequence[str]) -> None:
+        """A process has imported these libraries."""
 
     def close(self) -> None:
         pass
 
 
-class Forker:
-    def __init__(self) -> None:
-        self._start_server()
+class Forker(Spawner):
+    """Keeps a server that has imported all that the trials are seen to import."""
 
-    def _start_server(self) -> None:
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            self._server = _python("fork_server", "main", stdin=theirs, stdout=subprocess.DEVNULL)
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._server = _Server(job)
+        self._retired: list[_Server] = []  # their children still run
+        self._imported: list[str] = []
+        self._counts: Counter[str] | None = Counter()
 
-    def launch(self) -> Process:
-        process = self._fork()
-        if process is None:  # something killed the server
-            self.close()
-            self._start_server()
-            process = self._fork()
-        if process is None:
-            raise SweepError("No worker could be started: importing torch and Lightning failed.")
-        return process
-
-    def _fork(self) -> Process | None:
-        their_inbox, inbox = os.pipe()
-        outbox, their_outbox = os.pipe()
-        server = self._socket
-        pid = _ask(server, FORK, [their_inbox, their_outbox])
-        for pipe in (their_inbox, their_outbox, *((inbox, outbox) if pid is None else ())):
-            os.close(pipe)
+    def launch(self, ticket: Ticket) -> Launched:
+        pid = self._server.ask(Fork(ticket))
+        if pid is None:  # something killed the server
+            self._replace_server()
+            pid = self._server.ask(Fork(ticket))
         if pid is None:
-            return None
-        return Process(
-            pid, os.fdopen(inbox, "wb"), os.fdopen(outbox, "rb"), lambda: _ask(server, pid)
-        )
+            raise SweepError("No trial could be started: importing torch and Lightning failed.")
+        server = self._server
+        return Launched(pid, lambda: server.ask(Reap(pid)))
+
+    def learn(self, modules: Sequence[str]) -> None:
+        if self._counts is None:
+            return
+        self._counts.update(modules)
+        new = tuple(name for name in modules if self._counts[name] == _IMPORTS_TO_LEARN)
+        if not new:
+            return
+        if self._server.ask(ImportAhead(new)):
+            self._imported += new
+        else:  # one of them starts CUDA or the like, so each trial imports them for itself
+            self._counts = None
+            self._replace_server()
+
+    def _replace_server(self) -> None:
+        self._retired.append(self._server)
+        self._server = _Server(self._job)
+        if self._imported:
+            self._server.ask(ImportAhead(tuple(self._imported)))
 
     def close(self) -> None:
-        self._socket.close()
-        self._server.kill()
-        self._server.wait()
+        for server in (*self._retired, self._server):
+            server.close()
 
 
-def _ask(server: socket.socket, number: int, pipes: Sequence[int] = ()) -> int | None:
-    """None if the server is gone."""
-    try:
-        socket.send_fds(server, [NUMBER.pack(number)], pipes)
-        answer = server.recv(NUMBER.size)
-    except OSError:
+class _Server:
+    def __init__(self, job: Job) -> None:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            self._process = _python("server", {}, stdin=theirs)
+            self._stream = ours.makefile("rwb")
+        self._asking = threading.Lock()
+        with suppress(OSError):  # its death shows at the first request
+            self._send(job)
+
+    def ask(self, request: Fork | Reap | ImportAhead) -> Any:
+        """None if the server is gone."""
+        with self._asking, suppress(OSError, EOFError, ValueError):
+            self._send(request)
+            return pickle.load(self._stream)
         return None
-    return int(NUMBER.unpack(answer)[0]) if answer else None
+
+    def _send(self, message: Any) -> None:
+        pickle.dump(message, self._stream, protocol=5)  # which copies no large buffer
+        self._stream.flush()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        with suppress(OSError):
+            self._stream.close()

@@ -1,138 +1,116 @@
-"""Workers that are processes on this machine: one process each, or one for each DDP rank."""
+"""Workers on this machine, where each trial has a fresh process, or one for each DDP rank."""
 
 from __future__ import annotations
 
-import itertools
-import os
-import pickle
-import queue
-import tempfile
-import threading
 import time
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import psutil
-
-from lightning_hpo.runtime.messages import Ended, Job, Outcome, Request, Seat, Verdict
-from lightning_hpo.runtime.worker_process import kill_tree
+from lightning_hpo.runtime.job import Job
+from lightning_hpo.runtime.messages import (
+    Check,
+    Ended,
+    FindGpus,
+    LetGo,
+    Outcome,
+    Start,
+    Task,
+    Waiting,
+    Wake,
+)
+from lightning_hpo.runtime.placement import host_memory_mb
 from lightning_hpo.workers.base import Handler
-from lightning_hpo.workers.devices import visible_devices_for
-from lightning_hpo.workers.launchers import Forker, Process, Spawner
+from lightning_hpo.workers.hardware import DeviceRequest
+from lightning_hpo.workers.machine import MachineWorkers
+from lightning_hpo.workers.memory import MemoryGuard
+from lightning_hpo.workers.supervisor import Supervisor
 
-_GONE = object()
-# Below this share of free memory the machine starts to thrash, and the kernel kills at random.
-_LEAST_FREE_MEMORY = 0.03
-_SECONDS_BETWEEN_MEMORY_CHECKS = 0.1
+_SECONDS_BETWEEN_REVIEWS = 0.1
 
 
-class LocalWorkers:
-    def __init__(self, start_method: str, scratch: Path | None = None) -> None:
-        self._scratch = scratch
-        self._launcher = Forker() if start_method == "fork" else Spawner()
-        self._numbers = itertools.count()
-        self._workers: dict[int, list[Process]] = {}
-        self._messages: queue.SimpleQueue[tuple[int, int, Any]] = queue.SimpleQueue()
-        self._rendezvous: tempfile.TemporaryDirectory[str] | None = None
-        self._memory_checked_at = 0.0
+class LocalWorkers(MachineWorkers):
+    def __init__(
+        self,
+        job: Job,
+        start_method: str,
+        request: DeviceRequest,
+        num_workers: int | None,
+        memory_limit_mb: float | None,
+    ) -> None:
+        self._supervisor = Supervisor(job, start_method)
+        super().__init__(request, num_workers, memory_limit_mb)
+        self._memory = MemoryGuard(self._host)
+        self._waiting: set[int] = set()
+        self._victim: int | None = None  # killed for memory, and not yet gone
+        self._review_at = 0.0
 
-    def open(self, job: Job, gpus: tuple[int, ...] | None, ranks: int) -> int:
-        worker = next(self._numbers)
-        processes = self._workers[worker] = []
-        rendezvous = None
-        if ranks > 1:
-            self._rendezvous = self._rendezvous or tempfile.TemporaryDirectory(dir=self._scratch)
-            rendezvous = str(Path(self._rendezvous.name, str(worker)))
-        visible = None
-        if gpus is not None:
-            visible = visible_devices_for(gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
-        for rank in range(ranks):
-            process = self._launcher.launch()
-            processes.append(process)
-            threading.Thread(target=self._listen, args=(worker, rank, process), daemon=True).start()
-            devices, may_fork = tuple(range(len(gpus or ()))), isinstance(self._launcher, Forker)
-            seat = Seat(devices, rank, ranks, rendezvous, visible, may_fork)
-            _send(process, (job, seat))
-        return worker
+    def _ask(self, request: FindGpus | Check) -> Any:
+        if isinstance(request, Check):  # the first trials' processes get ready meanwhile
+            self._supervisor.keep_spares(self._packer.spares(), self.ranks)
+        return self._supervisor.ask(request)
 
-    def send(self, worker: int, request: Request | Verdict) -> None:
-        """Rank 0 alone takes a verdict, which a handler that has none yet can send later."""
-        for process in self._workers[worker][: 1 if isinstance(request, Verdict) else None]:
-            _send(process, request)
+    def start(self, task: Task) -> None:
+        placement = self._placements[task.trial_id]
+        if placement.is_alone:  # a spare's context would be in its way
+            self._supervisor.keep_spares(self._packer.spares(), self.ranks)
+        self._supervisor.start(Start(task, placement), self.ranks)
+        self._supervisor.keep_spares(self._packer.spares(), self.ranks)
 
-    def wait(self, handle: Handler, timeout: float) -> None:
-        self._guard_memory(handle)
-        try:
-            worker, rank, message = self._messages.get(timeout=timeout)
-        except queue.Empty:
+    def wake(self, trial_id: int) -> None:
+        self._waiting.discard(trial_id)
+        self._supervisor.tell(trial_id, Wake(self._packer.cap_mb(trial_id)))
+
+    def let_go(self, trial_id: int, save: bool) -> None:
+        self._supervisor.tell(trial_id, LetGo(save))
+
+    def kill(self, trial_id: int, ended: Ended) -> None:
+        self._supervisor.kill(trial_id, ended)
+
+    def to_let_go(self, waiting: Sequence[int]) -> list[int]:
+        running = len(self._placements) - len(self._waiting)
+        return self._packer.to_let_go(list(waiting)) + self._memory.to_let_go(waiting, running)
+
+    def poll(self, handle: Handler, timeout: float) -> None:
+        received = self._supervisor.receive(timeout)
+        if received is None:
             return
-        if worker not in self._workers:
-            return
-        if message is _GONE:
-            handle(worker, Ended.by_exit(self._kill(worker)[rank]))
-        elif rank == 0:
-            reply = handle(worker, message)
-            if reply is not None and worker in self._workers:
-                self.send(worker, reply)
-        elif isinstance(message, Ended) and message.error and message.worn_out:
-            handle(worker, message)  # rank 0 may be waiting for this rank for ever
+        trial_id, message = received
+        if isinstance(message, Waiting):
+            self._waiting.add(trial_id)
+            self._memory.add_waiting(trial_id, self._size_mb(trial_id))
+        elif isinstance(message, Ended):
+            self._waiting.discard(trial_id)
+            self._memory.remove(trial_id)
+            if trial_id == self._victim:
+                self._victim = None
+        verdict = self._pass_on(handle, trial_id, message)
+        if verdict is not None:
+            self._supervisor.answer(trial_id, verdict)
 
-    def kill(self, worker: int) -> None:
-        self._kill(worker)
+    def tend(self, notify: Callable[[str], None]) -> bool:
+        if time.monotonic() < self._review_at:
+            return False
+        self._review_at = time.monotonic() + _SECONDS_BETWEEN_REVIEWS
+        if self._placements and self._victim is None and self._memory.is_about_to_run_out:
+            self._free_memory_at_once()
+        has_room = super().tend(notify)
+        self._supervisor.keep_spares(self._packer.spares(), self.ranks)
+        return has_room or bool(self.to_let_go(list(self._waiting)))
 
     def close(self) -> None:
-        for worker in list(self._workers):
-            self._kill(worker)
-        self._launcher.close()
-        if self._rendezvous is not None:
-            self._rendezvous.cleanup()
+        self._supervisor.close()
 
-    def _kill(self, worker: int) -> list[int | None]:
-        processes = self._workers.pop(worker, [])
-        for process in processes:
-            kill_tree(process.pid)
-            with suppress(OSError):
-                process.inbox.close()
-        return [process.reap() for process in processes]
+    def _size_mb(self, trial_id: int) -> float:
+        return host_memory_mb(list(self._supervisor.processes(trial_id)))
 
-    def _listen(self, worker: int, rank: int, process: Process) -> None:
-        with process.outbox, suppress(EOFError, OSError, pickle.UnpicklingError):
-            while True:
-                self._messages.put((worker, rank, pickle.load(process.outbox)))
-        self._messages.put((worker, rank, _GONE))
-
-    def _guard_memory(self, handle: Handler) -> None:
-        """When memory is about to run out, end the largest worker, and so spare the others."""
-        if time.monotonic() - self._memory_checked_at < _SECONDS_BETWEEN_MEMORY_CHECKS:
+    def _free_memory_at_once(self) -> None:
+        sizes_mb = {trial_id: self._size_mb(trial_id) for trial_id in self._placements}
+        chosen = self._memory.victim(sizes_mb, self._waiting.__contains__)
+        if chosen is None:
             return
-        self._memory_checked_at = time.monotonic()
-        memory = psutil.virtual_memory()
-        if memory.available > _LEAST_FREE_MEMORY * memory.total or not self._workers:
-            return
-        sizes = {worker: _resident_bytes(each) for worker, each in self._workers.items()}
-        worker = max(sizes, key=lambda each: sizes[each])
-        size = sizes.pop(worker)
-        if size < _LEAST_FREE_MEMORY * memory.total:  # somebody else is to blame
-            return
-        self._kill(worker)
-        is_to_blame = size > 2 * max(sizes.values(), default=0)
-        error = f"The machine ran out of memory while this trial held {size / 2**30:.1f} GB."
-        outcome = Outcome.FAILED if is_to_blame else Outcome.CROWDED_OUT
-        handle(worker, Ended(outcome, error, worn_out=True))
-
-
-def _send(process: Process, message: Any) -> None:
-    with suppress(OSError):  # its death arrives as a message
-        process.inbox.write(pickle.dumps(message))
-        process.inbox.flush()
-
-
-def _resident_bytes(processes: list[Process]) -> int:
-    total = 0
-    for process in processes:
-        with suppress(psutil.Error):
-            parent = psutil.Process(process.pid)
-            # Forked DataLoader workers share most of their parent's pages.
-            total += max(each.memory_info().rss for each in (parent, *parent.children()))
-    return total
+        victim, is_to_blame = chosen
+        if not is_to_blame and victim not in self._waiting:
+            self._packer.shed_worker()
+        error = f"The machine ran out of memory while it held {sizes_mb[victim] / 1024:.1f} GB."
+        self._victim = victim
+        self.kill(victim, Ended(Outcome.FAILED if is_to_blame else Outcome.DISPLACED, error))

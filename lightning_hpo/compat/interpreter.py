@@ -1,0 +1,19 @@
+"""What Python does as it exits, for a fork that leaves through `os._exit`."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import io
+import threading
+from contextlib import suppress
+
+
+def run_exit_steps() -> None:
+    """Wait for the user's threads, run their exit handlers, and write out their open files."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for thing in gc.get_objects():
+        if issubclass(type(thing), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+            with suppress(OSError, ValueError):
+                thing.flush()

@@ -1,0 +1,49 @@
+"""What an error in a trial means for the sweep."""
+
+from __future__ import annotations
+
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from lightning_hpo.compat.namespaces import in_each
+from lightning_hpo.core.errors import ConfigError, FatalConfigError
+from lightning_hpo.runtime.accelerators import Accelerator
+from lightning_hpo.runtime.messages import Ended, Outcome, Task
+from lightning_hpo.runtime.programs.script import CommandFailed
+from lightning_hpo.storage.checkpoints import TrialFiles
+from lightning_hpo.storage.files import disk_trouble
+
+_LINES_OF_OUTPUT = 15
+
+
+def diagnose(error: BaseException, task: Task, accelerator: Accelerator) -> Ended:
+    output = TrialFiles(task.directory).output
+    if isinstance(error, in_each("utilities.exceptions.SIGTERMException")):
+        return Ended(Outcome.KILLED, "The process was sent SIGTERM.")
+    if trouble := disk_trouble(error, task.sweep_directory):
+        return Ended(Outcome.DISK_TROUBLE, str(trouble))
+    if isinstance(error, FatalConfigError):
+        return Ended(Outcome.FATAL, str(error))
+    if isinstance(error, ConfigError):
+        return Ended(Outcome.MISCONFIGURED, str(error))
+    if isinstance(error, CommandFailed):
+        if error.code < 0:
+            return Ended.by_exit(error.code)
+        return _with_output(f"The command exited with code {error.code}.", output)
+    if isinstance(error, SystemExit):
+        return _with_output(f"The code exited early, with {error!r}.", output)
+    text = "".join(traceback.format_exception(error))
+    fault, usage = accelerator.diagnose(error), None
+    if fault is not None:
+        with suppress(RuntimeError):
+            usage = accelerator.usage(0)
+    return Ended(Outcome.FAILED, text, device_fault=fault, usage=usage)
+
+
+def _with_output(problem: str, output: Path) -> Ended:
+    """An exit has no traceback, so what was printed last has to tell the cause."""
+    with suppress(OSError, IndexError):
+        lines = output.read_text(errors="replace").splitlines()[-_LINES_OF_OUTPUT:]
+        problem += f" It last printed: {lines[-1]}" + "".join(f"\n  {line}" for line in lines)
+    return Ended(Outcome.FAILED, problem)

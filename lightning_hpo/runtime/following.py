@@ -1,0 +1,158 @@
+"""Follows the Trainers that a trial's code builds, and its calls of `report`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from pytorch_lightning import Trainer
+
+from lightning_hpo import current
+from lightning_hpo.compat import private
+from lightning_hpo.compat.namespaces import in_each
+from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.runtime.messages import Ended, Outcome
+from lightning_hpo.runtime.random_state import random_state
+from lightning_hpo.runtime.session import Session
+from lightning_hpo.runtime.view.outside import keep_outside_folders_apart
+from lightning_hpo.storage.files import replacing
+from lightning_hpo.storage.locks import locked
+
+_STAGES = ("fit", "validate", "test", "predict")
+
+
+class Unwind(SystemExit):
+    """Leaves the user's code, so that it does not test or export a half-trained model."""
+
+
+class Follower:
+    """`on_news` is called whenever the session may have come to an outcome."""
+
+    def __init__(self, session: Session, on_news: Callable[[], None] = lambda: None) -> None:
+        self._session, self._on_news = session, on_news
+        self.pid, task = os.getpid(), session.task
+        self.trial = current.CurrentTrial(
+            task.trial_id, task.directory, task.parameters, session.job.program.seed
+        )
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """A callback alone would not do: `fit` picks its checkpoint before any hook runs."""
+        with ExitStack() as undo:
+            undo.enter_context(mock.patch.object(current, "follower", self))
+            for kind in in_each("Trainer"):
+                for stage in _STAGES:
+                    wrapped = self._wrapped(getattr(kind, stage))
+                    undo.enter_context(mock.patch.object(kind, stage, wrapped))
+            yield
+
+    def report(self, value: Any, horizon: int | None, weights: Any) -> None:
+        with self._step():
+            self._session.report(value, horizon, weights)
+
+    @contextmanager
+    def _step(self) -> Iterator[None]:
+        if self._session.is_cut_short:  # the code has caught our Unwind
+            raise Unwind
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self._session.fail(error)
+            raise
+        finally:
+            self._on_news()
+        if self._session.is_cut_short:
+            raise Unwind
+
+    def _wrapped(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        session = self._session
+
+        @functools.wraps(method)
+        def wrapper(trainer: Trainer, *arguments: Any, **options: Any) -> Any:
+            if os.getpid() != self.pid:  # a fork, which joins the trial as any other child does
+                if current.follower is not self:
+                    return method(trainer, *arguments, **options)
+                current.join_trial()
+                return getattr(trainer, method.__name__)(*arguments, **options)
+            with self._step():
+                self._make_room_for(trainer)
+            is_followed = method.__name__ == "fit" and session.job.program.follows_fit
+            if is_followed and not private.is_only_tuning(trainer):
+                call = inspect.signature(method).bind(trainer, *arguments, **options)
+                with self._step():
+                    return self._fit(trainer, method, call)
+            result = method(trainer, *arguments, **options)
+            if method.__name__ == "test":
+                with self._step():
+                    session.take_test_score(trainer)
+            return result
+
+        return wrapper
+
+    def _make_room_for(self, trainer: Trainer) -> None:
+        """Keep a Trainer clear of other trials' files and processes."""
+        session = self._session
+        if not session.job.program.owns_its_process:
+            if trainer.world_size != session.ranks:
+                raise ConfigError(
+                    f"The Trainer has devices={trainer.world_size}, and the sweep gives each trial "
+                    f"{session.ranks}. Make `gpus_per_trial` and `devices` agree."
+                )
+            private.use_existing_ranks(trainer)
+        session.runs.attach(trainer)
+        for store in session.runs.stores(trainer):
+            session.view.share(store)
+        subfolder = f"{session.task.sweep_id}/{session.task.trial_id}"
+        keep_outside_folders_apart(trainer, session.view, subfolder)
+        if session.rank == 0:
+            private.guard_prepare_data(trainer, self._preparing_data)
+
+    @contextmanager
+    def _preparing_data(self) -> Iterator[None]:
+        """One trial at a time, and for all of them.
+
+        The trial that fills a cache may draw random numbers that later ones do not, and so get
+        another split. It starts once more, and then finds the cache as they do.
+        """
+        session, state = self._session, random_state()
+        with locked(session.task.sweep_directory / "data.lock"), session.view.sharing():
+            yield
+        if (
+            random_state() != state
+            and session.has_yet_to_train
+            and not session.task.has_prepared_data
+        ):
+            session.ended = Ended(Outcome.PREPARED_DATA)
+            raise Unwind
+
+    def _fit(self, trainer: Trainer, fit: Callable[..., Any], call: inspect.BoundArguments) -> None:
+        def fit_from(path: Path | None) -> None:
+            call.arguments["ckpt_path"] = path
+            fit(*call.args, **call.kwargs)
+
+        session, given = self._session, call.arguments.get("ckpt_path")
+        if given not in (None, "last", "best", "hpc") and not session.view.is_own(given):
+            raise ConfigError(
+                f"`fit` is told to resume from {given}, so every trial would go on with that run's "
+                "weights and learning rate. Leave `ckpt_path` out; the sweep resumes its own "
+                "trials. To start from those weights, use `load_from_checkpoint`."
+            )
+        if private.spawns_copies(trainer):
+            raise ConfigError("A sweep cannot follow a spawned Trainer. Use strategy='ddp'.")
+        self._keep_cli_config(trainer)
+        session.fit(trainer, fit_from)
+
+    def _keep_cli_config(self, trainer: Trainer) -> None:
+        """The whole config of a script's LightningCLI becomes `best.yaml`."""
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if hasattr(callback, "save_config") and hasattr(callback, "parser"):
+                callback.overwrite = True  # the trial's own, when it goes on after a crash
+                if trainer.is_global_zero:
+                    with replacing(self._session.files.cli_config, sync=False) as file:
+                        file.write(callback.parser.dump(callback.config, skip_none=False).encode())

@@ -1,0 +1,55 @@
+"""All that differs between the kinds of trial."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from lightning_hpo.runtime.job import Scoring
+from lightning_hpo.runtime.messages import Checked
+
+if TYPE_CHECKING:
+    from lightning_hpo.runtime.session import Session
+
+
+@dataclass(frozen=True)
+class Program(ABC):
+    seed: int
+    follows_fit: bool  # or else only calls of `report` count
+    # Whether it is a whole program, which needs a process to itself and starts any further ranks.
+    owns_its_process: ClassVar[bool] = False
+
+    @abstractmethod
+    def describe(self, config_defaults: dict[str, Any]) -> dict[str, Any]:
+        """As the journal keeps it. The defaults are those that `check` found missing."""
+
+    @abstractmethod
+    def run(self, session: Session) -> Any:
+        """Run the user's code, in the trial's process, and return what it returns."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Do in the server, once, what every trial would do. None of the user's code may run."""
+
+    def check(self, probes: list[dict[str, Any]], scoring: Scoring, in_caller: bool) -> Checked:
+        """Raise a ConfigError for any mistake that shows without training."""
+        return Checked({}, {}, "")
+
+    def giving_parameters(self, session: Session) -> AbstractContextManager[None]:
+        """Surrounds the user's code in each Python of the trial."""
+        return nullcontext()
+
+    @property
+    def trainer_section(self) -> dict[str, Any]:
+        """The Trainer's arguments, where they can be known ahead."""
+        return {}
+
+    @property
+    def command_words(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def function_digest(self) -> str:
+        """Of code that is in no file of the project's copy."""
+        return ""

@@ -1,0 +1,90 @@
+"""A config, from which LightningCLI builds the model, the data and the Trainer."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lightning_hpo.core.overrides import merged
+from lightning_hpo.runtime.job import Scoring
+from lightning_hpo.runtime.messages import Checked
+from lightning_hpo.runtime.programs.base import Program
+from lightning_hpo.runtime.programs.pickled import Pickled
+
+if TYPE_CHECKING:
+    from lightning_hpo.runtime.build import Builder
+    from lightning_hpo.runtime.session import Session
+
+
+@dataclass(frozen=True)
+class ConfigProgram(Program):
+    sections: dict[str, Any]
+    data: Pickled  # a DataModule or loaders that take the place of `data`, by Ludwig's names
+
+    def describe(self, config_defaults: dict[str, Any]) -> dict[str, Any]:
+        return merged(self.sections, config_defaults)
+
+    @property
+    def trainer_section(self) -> dict[str, Any]:
+        return dict(self.sections["trainer"])
+
+    def prepare(self) -> None:
+        _builder().prepare()
+        self.data.prepare()
+
+    def check(self, probes: list[dict[str, Any]], scoring: Scoring, in_caller: bool) -> Checked:
+        from lightning_hpo.runtime.check import check, require_test_step
+        from lightning_hpo.runtime.returned import require_fitting_default
+
+        require_fitting_default(scoring.curve_names[0], scoring)
+        self.data.load(in_caller)  # which brings the classes of the caller's `__main__`
+        missing: dict[str, Any] = {}
+        checked = check(_builder(), self.sections, probes)
+        while checked.missing:
+            missing |= checked.missing
+            checked = check(_builder(), self.describe(missing), probes)
+        if scoring.split == "test":
+            require_test_step(self.sections)
+        return dataclasses.replace(checked, missing=missing)
+
+    def run(self, session: Session) -> None:
+        from lightning_hpo.runtime.weights import load_initial_weights
+
+        task, options = session.task, session.job.options
+        given = self.data.load(session.in_caller)
+        config = merged(self.describe(task.config_defaults), task.parameters)
+        config["trainer"] |= session.accelerator.trainer_options(config["trainer"])
+        if options.skip_save_log:
+            config["trainer"]["logger"] = False
+        trainer, model, datamodule = _builder().build(config, _builder().parse(config))
+        if options.model_load_path:
+            load_initial_weights(model, options.model_load_path)
+        trainer.fit(model, **data_for_fit(given, datamodule))
+        if session.awaits_test:
+            session.load_scored_weights(trainer)
+            trainer.test(model, **data_for_test(given, datamodule))
+
+
+@functools.cache
+def _builder() -> Builder:
+    from lightning_hpo.runtime.build import Builder
+
+    return Builder()
+
+
+def data_for_fit(given: Mapping[str, Any], datamodule: Any) -> dict[str, Any]:
+    if "training_set" not in given:
+        return {"datamodule": given.get("dataset", datamodule)}
+    return {
+        "train_dataloaders": given["training_set"],
+        "val_dataloaders": given.get("validation_set"),
+    }
+
+
+def data_for_test(given: Mapping[str, Any], datamodule: Any) -> dict[str, Any]:
+    if "test_set" in given:
+        return {"dataloaders": given["test_set"]}
+    return {"datamodule": given.get("dataset", datamodule)}

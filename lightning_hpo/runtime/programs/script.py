@@ -1,0 +1,102 @@
+"""A command, which gets a trial's parameters as arguments."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import runpy
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from lightning_hpo.core.arguments import Command, PythonTarget, python_target
+from lightning_hpo.runtime.job import Scoring
+from lightning_hpo.runtime.messages import Checked
+from lightning_hpo.runtime.options import environment_for, passing_values
+from lightning_hpo.runtime.programs.base import Program
+
+if TYPE_CHECKING:
+    from lightning_hpo.runtime.session import Session
+
+
+@dataclass(frozen=True)
+class ScriptProgram(Program):
+    command: Command
+    owns_its_process = True
+
+    def describe(self, config_defaults: dict[str, Any]) -> dict[str, Any]:
+        templates = {"arguments": dict(self.command.arguments)} if self.command.arguments else {}
+        return {
+            "seed_everything": self.seed,
+            "command": list(self.command.words),
+            "argument": self.command.argument,
+            "follow_fit": self.follows_fit,
+            **templates,
+        }
+
+    @property
+    def command_words(self) -> tuple[str, ...]:
+        return self.command.words
+
+    def check(self, probes: list[dict[str, Any]], scoring: Scoring, in_caller: bool) -> Checked:
+        """The settings files that the command names stand for a config's defaults."""
+        settings, digest = {}, hashlib.sha256()
+        for path in (Path(word.rpartition("=")[2]) for word in self.command.words):
+            with suppress(OSError, ValueError, yaml.YAMLError):
+                if path.suffix in (".yaml", ".yml", ".json"):
+                    settings[path.name] = yaml.load(path.read_bytes(), yaml.BaseLoader)
+                elif path.suffix in (".py", ".sh"):
+                    digest.update(path.read_bytes())
+        return Checked({}, settings, digest.hexdigest())
+
+    def run(self, session: Session) -> None:
+        task = session.task
+        words = self.command.for_trial(task.parameters, task.directory)
+        session.files.write_command(words, self.seed)
+        os.environ["PL_GLOBAL_SEED"] = str(self.seed)
+        os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra swallows the exception
+        target = python_target([session.view.path(word) for word in words])
+        if target is not None:
+            self._run_python(target, session)
+            return
+        os.environ.update(environment_for(self.command, task.parameters, task.directory))
+        if code := subprocess.call([session.view.path(word) for word in words]):
+            raise CommandFailed(code)
+
+    @contextmanager
+    def giving_parameters(self, session: Session) -> Iterator[None]:
+        def on_respelt(words: list[str]) -> None:
+            if session.rank == 0:
+                session.files.write_command(words, self.seed)
+
+        task = session.task
+        with passing_values(self.command, task.parameters, task.directory, on_respelt) as line:
+            session.before_training = line.verify
+            yield
+            line.verify()
+
+    def _run_python(self, target: PythonTarget, session: Session) -> None:
+        """In this process, as the interpreter would."""
+        from pytorch_lightning import seed_everything
+
+        script = Path(target.name).absolute()
+        seed_everything(self.seed, verbose=False)
+        sys.argv = [target.name, *target.arguments]
+        sys.path.insert(0, str(Path.cwd() if target.is_module else script.resolve().parent))
+        with self.giving_parameters(session):
+            if target.is_module:
+                runpy.run_module(target.name, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(str(script), run_name="__main__")
+
+
+class CommandFailed(Exception):
+    def __init__(self, code: int) -> None:
+        super().__init__(code)
+        self.code = code

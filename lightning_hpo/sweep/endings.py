@@ -1,0 +1,117 @@
+"""What becomes of a trial once its process has ended: it is over, stays paused, or goes again."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from lightning_hpo.core.errors import SweepError
+from lightning_hpo.core.text import cause_key
+from lightning_hpo.core.trial import Decision, State, Trial
+from lightning_hpo.runtime.messages import Ended, Outcome
+from lightning_hpo.storage.events import TrialCut, TrialEnded, TrialPaused
+from lightning_hpo.storage.folder import trial_files
+from lightning_hpo.sweep.preparation import PreparedSweep
+from lightning_hpo.sweep.recorder import Recorder
+from lightning_hpo.sweep.trial_process import TrialProcess
+
+FAILURES_TO_GIVE_UP = 4
+_RETRIES = 3  # of a trial that is killed at the same step each time
+
+
+class DiskTrouble(OSError):
+    """A trial found the disk full or read-only."""
+
+
+class Endings:
+    def __init__(self, sweep: PreparedSweep, recorder: Recorder) -> None:
+        self.cut_off: set[int] = set()  # by a crash or a pre-emption, since they last paused
+        self.prepared_data: set[int] = set()
+        self._sweep, self._study, self._recorder = sweep, sweep.study, recorder
+        self._kills: Counter[tuple[int, int]] = Counter()
+
+    def settle(self, process: TrialProcess, ended: Ended, is_winding_down: bool) -> None:
+        trial, outcome = process.trial, ended.outcome
+        if outcome is Outcome.DISK_TROUBLE:
+            raise DiskTrouble(ended.error)
+        if outcome is Outcome.FATAL:
+            raise SweepError(str(ended.error))
+        if outcome is Outcome.FINISHED or process.has_timed_out:
+            self._finish(trial, ended)
+        elif process.decision is Decision.PAUSE:  # however its process went, it stays paused
+            self._recorder.record(TrialPaused(trial=trial.id, stats=ended.stats or None))
+        elif outcome is Outcome.PREPARED_DATA:
+            self.prepared_data.add(trial.id)
+            self._cut(trial, None)
+        elif self._is_not_at_fault(trial, ended, is_winding_down):
+            self.cut_off.add(trial.id)
+            self._cut(trial, ended.error)
+        elif process.task.resume_step is not None and outcome is not Outcome.KILLED:
+            self._train_again(process, ended)
+        else:
+            self._finish(trial, ended)
+
+    def requeue(self, trial: Trial) -> None:
+        step = trial_files(self._sweep.folder, trial.id).resume_step(at_most=trial.steps)
+        self._study.requeue(trial.id, step or 0)
+
+    def _is_not_at_fault(self, trial: Trial, ended: Ended, is_winding_down: bool) -> bool:
+        # The signal that ends the sweep may have hit the trial's DataLoader workers too.
+        if is_winding_down or ended.outcome in (Outcome.LET_GO, Outcome.DISPLACED):
+            return True
+        if ended.outcome is not Outcome.KILLED:
+            return False
+        self._kills[trial.id, trial.steps] += 1
+        return self._kills[trial.id, trial.steps] <= _RETRIES
+
+    def _cut(self, trial: Trial, cause: str | None, trains_again: bool = False) -> None:
+        self._recorder.record(TrialCut(trial=trial.id, cause=cause, trains_again=trains_again))
+        self.requeue(trial)
+
+    def _train_again(self, process: TrialProcess, ended: Ended) -> None:
+        """Whatever goes wrong after a checkpoint may be the checkpoint's fault."""
+        trial, loses_work = process.trial, False
+        if ended.outcome is Outcome.UNFAITHFUL:
+            problem = f"A checkpoint does not bring back all of its trial's state: {ended.error}."
+            loses_work = process.task.was_cut_off
+            # The checkpoint stays, and one more resume gets past this.
+            if loses_work and self._sweep.state.retrainings[trial.id] % 2 == 1:
+                self._recorder.record(TrialCut(trial=trial.id, cause=problem, trains_again=True))
+                raise SweepError(
+                    f"{problem}\nTrial {trial.id} would have to train from its start once more. "
+                    "Save that state in `on_save_checkpoint`, and resume with --accept-changes. "
+                    "Or set `trust_checkpoints: true` to go on without it, or just resume."
+                )
+            self._recorder.notify_once(
+                f"{problem} Such trials train again from their start, unless you save that state."
+            )
+        trial_files(self._sweep.folder, trial.id).remove("resume")
+        self._cut(trial, "Its checkpoint could not be used, so it trains again.", loses_work)
+
+    def _finish(self, trial: Trial, ended: Ended) -> None:
+        self._study.finish(trial.id, ended.error, ended.score)
+        event = TrialEnded(
+            trial=trial.id,
+            state=str(trial.state),
+            reason=trial.reason,
+            error=trial.error,
+            score=trial.final_score,
+            stats=ended.stats,
+            guide=ended.guide,
+        )
+        self._recorder.record(event)
+        if ended.error is not None:
+            self._give_up_if_hopeless(ended)
+
+    def _give_up_if_hopeless(self, ended: Ended) -> None:
+        trials = self._study.trials
+        has_worked = any(trial.state is State.COMPLETED for trial in trials)
+        if ended.outcome is Outcome.MISCONFIGURED and not has_worked:
+            raise SweepError(str(ended.error))
+        first = trials[:FAILURES_TO_GIVE_UP]
+        if len(first) == FAILURES_TO_GIVE_UP and all(t.state is State.FAILED for t in first):
+            causes = {cause_key(str(trial.error)) for trial in first}
+            others_work = any(t.values and t.state is not State.FAILED for t in trials)
+            if len(causes) == 1 and not others_work:
+                raise SweepError(
+                    f"The first {len(first)} trials all failed alike:\n\n{first[0].error}"
+                )

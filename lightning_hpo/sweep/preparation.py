@@ -1,0 +1,192 @@
+"""All that happens before any training: the folder, the code's copy, the checks and the study."""
+
+from __future__ import annotations
+
+import dataclasses
+import secrets
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning_hpo.assessors import assessor_registry
+from lightning_hpo.core.errors import ConfigError, SweepError
+from lightning_hpo.core.plain import plain
+from lightning_hpo.core.text import counted, say
+from lightning_hpo.core.trial import State
+from lightning_hpo.runtime.messages import Check, Checked, Ended
+from lightning_hpo.runtime.view import Project, View
+from lightning_hpo.samplers import sampler_registry
+from lightning_hpo.space import Category
+from lightning_hpo.storage.events import SweepStarted
+from lightning_hpo.storage.folder import held, trial_files
+from lightning_hpo.storage.state import SweepState
+from lightning_hpo.study import Study
+from lightning_hpo.sweep import resuming
+from lightning_hpo.sweep.settings import describe
+from lightning_hpo.sweep.spec import SweepSpec
+from lightning_hpo.workers.base import Workers
+
+CODE = "code"
+_MOST_PROBES = 12  # each takes a parse of the config, which delays the first trial
+_MOST_FILES_NAMED = 10
+
+
+@dataclass(frozen=True)
+class PreparedSweep:
+    spec: SweepSpec
+    folder: Path
+    header: SweepStarted
+    state: SweepState  # as the journal has it
+    study: Study
+    project: Project
+    config_defaults: dict[str, Any]
+
+
+@contextmanager
+def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
+    """The folder is held within. A mistake leaves no new folder, and changes no old one."""
+    with ExitStack() as stack:
+        folder, state = resuming.folder_to_resume(spec), SweepState(keeps_metrics=False)
+        if folder is not None:
+            stack.enter_context(held(folder))
+            state = SweepState.read(folder, keeps_metrics=False)
+        has_scores = any(trial.values for trial in state.trials if trial.state is not State.FAILED)
+        takes_changes = spec.accept_changes or not has_scores
+        old_code = folder and Project.open(folder / CODE, spec.shared_paths)
+        edited = old_code.edited_files() if old_code else []
+
+        with tempfile.TemporaryDirectory(prefix="lightning-hpo-") as scratch:
+            project = old_code
+            if project is None or takes_changes:
+                project = _copy_project(spec, Path(scratch, CODE))
+            checked = _check(spec, workers, project, Path(scratch, "check"))
+            study = _study(spec, checked)
+            header = _header(spec, study, checked, workers.ranks)
+            changes = []
+            if folder is not None and state.header is not None:
+                resuming.require_same_search(folder, state.header, header)
+                changes = resuming.program_changes(state.header, header)
+                if changes and not takes_changes:
+                    raise resuming.changed_program(folder, changes)
+            if folder is None:
+                stack.enter_context(held(folder := resuming.new_folder(spec)))
+            if project is not old_code:
+                project = _copy_project(spec, folder / CODE)
+
+        say(f"{workers.describe()}\nWriting to {folder}")
+        sweep_id = state.header and state.header.id
+        header = dataclasses.replace(header, id=sweep_id or f"{folder.name}-{secrets.token_hex(3)}")
+        sweep = PreparedSweep(spec, folder, header, state, study, project, checked.missing)
+        if state.header is not None:
+            _tell_of_edits(edited, takes_changes)
+            if old_code is None and header.source not in ("", state.header.source):
+                say("The source code has changed since the sweep last ran.")
+            _take_up(sweep, has_scores, code_has_changed=takes_changes and bool(edited or changes))
+        yield sweep
+
+
+def _copy_project(spec: SweepSpec, copy: Path) -> Project:
+    words = spec.job.program.command_words
+    return Project.take(copy, sys.path, words, spec.shared_paths, spec.output_directory)
+
+
+def _check(spec: SweepSpec, workers: Workers, project: Project, directory: Path) -> Checked:
+    directory.mkdir()
+    answer = workers.check(Check(_probes(spec), project, directory))
+    View(project, directory).close()
+    if isinstance(answer, ConfigError):
+        raise answer
+    if isinstance(answer, Ended):
+        raise SweepError(f"Importing the model and the data failed. {answer.error}")
+    return answer
+
+
+def _probes(spec: SweepSpec) -> list[dict[str, Any]]:
+    """Configurations that show whether the config takes each parameter's bounds and options."""
+    space = spec.space
+    values = {}
+    for name, dimension in space.dimensions.items():
+        if isinstance(dimension, Category):
+            values[name] = list(dimension.values[:_MOST_PROBES])
+        else:  # a float between whole bounds shows up an argument that takes only integers
+            values[name] = [dimension.decode(0.0), dimension.decode(0.987)]
+    samples = (
+        space.build({name: each[index % len(each)] for name, each in values.items()})
+        for index in range(max(map(len, values.values()), default=0))
+    )
+    probes = [plain(space.with_integers(sample), ("hyperopt", "parameters")) for sample in samples]
+    if fraction_name := getattr(spec.sampler, "fraction_parameter", None):
+        probes.append({**probes[0], fraction_name: 0.5})
+    return probes
+
+
+def _study(spec: SweepSpec, checked: Checked) -> Study:
+    settings = spec.settings
+    return Study(
+        spec.parameters,
+        (settings.goal, *settings.other_goals),
+        spec.job.program.seed,
+        spec.sampler,
+        spec.assessor,
+        settings.budget,
+        num_samples=settings.num_samples,
+        first=checked.own_parameters,
+        earlier=spec.earlier,
+        scored_at_end=settings.split != "validation",
+        adapt=spec.space.with_integers,
+        score=settings.score,
+    )
+
+
+def _header(spec: SweepSpec, study: Study, checked: Checked, ranks: int) -> SweepStarted:
+    sampler = describe(study.sampler, sampler_registry)
+    if isinstance(size := getattr(study.sampler, "samples_in_all", None), int):
+        sampler["num_samples"] = size  # a grid has no such option
+    assessor = study.assessor and describe(study.assessor, assessor_registry)
+    defaults = dict(checked.defaults)
+    if path := spec.job.options.model_load_path:
+        defaults["model_load_path"] = path
+    return SweepStarted(
+        clock=time.time(),
+        name=spec.name,
+        config=spec.job.program.describe(checked.missing),
+        hyperopt=dataclasses.replace(spec.settings, sampler=sampler, assessor=assessor),
+        ranks=ranks,
+        defaults=defaults,
+        source=checked.source_digest,
+        function_digest=spec.job.program.function_digest,
+        argv=sys.argv,
+    )
+
+
+def _tell_of_edits(edited: list[str], takes_changes: bool) -> None:
+    if not edited:
+        return
+    names = ", ".join(edited[:_MOST_FILES_NAMED])
+    if len(edited) > _MOST_FILES_NAMED:
+        names += f" and {len(edited) - _MOST_FILES_NAMED} more"
+    say(f"Changed since the sweep began: {names}.")
+    if takes_changes:
+        say("Trials now run the changed code.")
+    else:
+        say("Trials go on with the code as it was. To take the new code, add --accept-changes.")
+
+
+def _take_up(sweep: PreparedSweep, has_scores: bool, code_has_changed: bool) -> None:
+    trials = sweep.state.copy_trials()
+    for trial in trials:
+        if not has_scores:  # nothing worked, and the user may have fixed the cause
+            trial.state, trial.error = State.QUEUED, None
+        if not trial.state.ended:
+            files = trial_files(sweep.folder, trial.id)
+            View(sweep.project, files.directory).close()  # whatever a killed sweep left
+            if code_has_changed:  # one run must not be of two programs
+                files.remove("resume")
+    sweep.study.restore(trials)
+    ended = sum(trial.state.ended for trial in trials)
+    say(f"Resuming after {counted(len(trials), 'trial')}, of which {ended} had ended.")
