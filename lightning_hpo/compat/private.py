@@ -69,19 +69,6 @@ def _follow(owner: Any, method: str, action: Callable[[], None]) -> None:
     setattr(owner, method, both)
 
 
-def after_train_start(trainer: Trainer, action: Callable[[], None]) -> None:
-    """Run `action` after every `on_train_start` hook, the model's included."""
-    _follow(trainer.fit_loop, "on_run_start", action)
-
-
-def between_epochs(trainer: Trainer, action: Callable[[], None]) -> None:
-    """Run `action` once an epoch's hooks, schedulers and counters are all done.
-
-    No public hook runs there, and a checkpoint from any earlier point resumes inexactly.
-    """
-    _follow(trainer.fit_loop, "on_advance_end", action)
-
-
 def shorten_epochs(trainer: Trainer, fraction: float) -> None:
     """Train on this fraction of each epoch's batches, which are counted only as `fit` begins."""
     loop = trainer.fit_loop
@@ -127,80 +114,6 @@ def guard_prepare_data(trainer: Trainer, guard: Callable[[], AbstractContextMana
     connector.prepare_data = locked  # type: ignore[method-assign]
 
 
-def dump_checkpoint(trainer: Trainer) -> dict[str, Any]:
-    return trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-
-
-def reload_epochs(trainer: Trainer) -> list[float]:
-    """When the training and validation loaders were last built."""
-    loop = trainer.fit_loop
-    return [loop._last_train_dl_reload_epoch, loop.epoch_loop.val_loop._last_val_dl_reload_epoch]
-
-
-def continue_as_if_unbroken(trainer: Trainer, reloads: list[float]) -> None:
-    """Clear the loops' restart flags, so that the next epoch begins like any other."""
-    loop = trainer.fit_loop
-    validation = loop.epoch_loop.val_loop
-    for each in (loop, loop.epoch_loop, validation):
-        each.on_iteration_done()
-    loop._last_train_dl_reload_epoch, validation._last_val_dl_reload_epoch = reloads
-
-
-def data_loaders(trainer: Trainer) -> dict[str, Any]:
-    loops = {"train": trainer.fit_loop, "validation": trainer.fit_loop.epoch_loop.val_loop}
-    return {
-        f"{stage}.{index}": loader
-        for stage, loop in loops.items()
-        if (combined := loop._combined_loader) is not None  # type: ignore[attr-defined]
-        for index, loader in enumerate(combined.flattened)
-    }
-
-
-def has_persistent_workers_running(loader: Any) -> bool:
-    return getattr(loader, "_iterator", None) is not None
-
-
-def reuse_logger_version(logger: Any, version: int | str) -> None:
-    logger._version = version
-
-
-def forget_experiment(logger: Any) -> None:
-    """The logger opens anew when it is next used."""
-    logger._experiment = None
-
-
-def csv_hparams(logger: Any) -> dict[str, Any]:
-    """Without opening the logger."""
-    return getattr(logger._experiment, "hparams", {})
-
-
-def has_default_hp_metric(logger: Any) -> bool:
-    return bool(logger._default_hp_metric)
-
-
-def logging_step(trainer: Trainer) -> int:
-    return trainer.fit_loop.epoch_loop._batches_that_stepped
-
-
-def direct_wandb(logger: Any, run_id: str | None, name: str) -> None:
-    """Go on with this run or start a new one, even if the user named a run for all trials."""
-    logger._id, logger._name = run_id, f"{logger._name}-{name}" if logger._name else name
-    logger._wandb_init.update(id=run_id, name=logger._name, resume="allow")
-
-
-def finish_wandb(logger: Any, exit_code: int) -> None:
-    """If the logger is used again, it resumes the same run."""
-    if (run := logger._experiment) is not None:
-        logger._experiment, logger._wandb_init["id"] = None, run.id
-        run.finish(exit_code)
-
-
-def direct_mlflow(logger: Any, run_id: str | None, name: str) -> None:
-    if run_id is not None or not logger._initialized:
-        logger._run_id, logger._initialized = run_id, False
-        logger._run_name = f"{logger._run_name}-{name}" if logger._run_name else name
-
-
 def move_folders(trainer: Any, moved: Callable[[Any], str]) -> None:
     trainer._default_root_dir = moved(trainer._default_root_dir)
     for logger in trainer.loggers:
@@ -210,11 +123,6 @@ def move_folders(trainer: Any, moved: Callable[[Any], str]) -> None:
                 state[name] = folder
                 if "_root_dir" in state:  # the CSV and TensorBoard loggers, which open anew
                     state["_experiment"] = None
-
-
-def checkpoint_loaders(namespaces: list[Any]) -> list[tuple[Any, str]]:
-    """The function behind each namespace's `load_from_checkpoint`, as its owner and name."""
-    return [(namespace.core.module, "_load_from_checkpoint") for namespace in namespaces]
 
 
 def is_only_tuning(trainer: Trainer) -> bool:
