@@ -247,8 +247,6 @@ class Streaming(Net):
 class Bookmarked:
     """A loader that restores its own position."""
 
-    reads = 0
-
     def __init__(self):
         self.points, self.done, self.start = Points(), 0, 0
 
@@ -256,7 +254,8 @@ class Bookmarked:
         self.done, self.start = self.start, 0
         while self.done < 3:
             self.done += 1
-            Path("reads").open("a").write("x")
+            with Path("reads").open("a") as file:
+                file.write("x")
             inputs = self.points.inputs[self.done :: 4]
             yield inputs, inputs.sum(1, keepdim=True)
 

@@ -6,8 +6,7 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import pytorch_lightning
-from pytorch_lightning import Trainer
+from pytorch_lightning import Trainer, __version__  # type: ignore[attr-defined]
 from torch.utils.hooks import RemovableHandle
 
 from lightning_hpo.compat.namespaces import in_each
@@ -62,7 +61,7 @@ def at_safe_points(trainer: Trainer, action: Callable[[], None]) -> None:
             action()
 
     def after_epoch() -> None:
-        epochs = loop.epoch_progress.current.processed
+        epochs = trainer.current_epoch
         has_all_epochs = trainer.max_epochs is not None and 0 <= trainer.max_epochs <= epochs
         if not (has_all_epochs or is_over()):
             action()
@@ -127,7 +126,7 @@ def dump_checkpoint(trainer: Trainer, weights: Mapping[str, Any] | None = None) 
 
 def describe_module(module: Any) -> dict[str, Any]:
     """What `load_from_checkpoint` needs beside the weights."""
-    description: dict[str, Any] = {"pytorch-lightning_version": pytorch_lightning.__version__}
+    description: dict[str, Any] = {"pytorch-lightning_version": __version__}
     if isinstance(module, in_each("LightningModule")) and module.hparams:
         description[module.CHECKPOINT_HYPER_PARAMS_NAME] = getattr(module, "_hparams_name", None)
         description[module.CHECKPOINT_HYPER_PARAMS_KEY] = dict(module.hparams)
@@ -242,12 +241,13 @@ def rebuild_loaders(trainer: Trainer, settings: Mapping[str, Mapping[str, Any]])
     loop, validation = trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop
     train_epoch = settings["fit"]["_last_train_dl_reload_epoch"]
     validation_epoch = settings["validation"]["_last_val_dl_reload_epoch"]
-    progress = loop.epoch_progress.current
+    progress: Any = loop.epoch_progress.current
     now = progress.processed
     if train_epoch != loop._last_train_dl_reload_epoch:
         progress.processed, loop._combined_loader = train_epoch, None
         loop.setup_data()
-    is_missing = validation._combined_loader is None or trainer.reload_dataloaders_every_n_epochs
+    reloads = trainer.reload_dataloaders_every_n_epochs  # type: ignore[attr-defined]
+    is_missing = validation._combined_loader is None or reloads
     if validation_epoch > validation._last_val_dl_reload_epoch and is_missing:
         progress.processed, validation._combined_loader = validation_epoch, None
         trainer.validating = True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import copy
 import pathlib
+import pickle
 import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ from pytorch_lightning import LightningModule, Trainer
 from lightning_hpo.compat import loops, private
 from lightning_hpo.compat.tensors import unwrap
 from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.runtime.recovery.checkpointer import write_checkpoint
 from lightning_hpo.runtime.recovery.hooks import side_effects_undone
 from lightning_hpo.runtime.recovery.pacing import BYTES_PER_SECOND, SHARE
 from lightning_hpo.runtime.recovery.state.arrays import tensor_checksum
@@ -109,12 +111,15 @@ class BestWeights:
 
     def _write(self, checkpoint: dict[str, Any], step: int) -> None:
         began = time.monotonic()
-        with replacing(self._files.checkpoint("best", step), sync=False) as file:
-            torch.save(checkpoint, file)
-            size = file.tell()
+        path = self._files.checkpoint("best", step)
+        try:
+            with replacing(path, sync=False) as file:
+                torch.save(checkpoint, file)
+        except (pickle.PicklingError, AttributeError):  # a hook has added a local class or a lambda
+            write_checkpoint(checkpoint, path)
         seconds = max(time.monotonic() - began, 1e-6)
         self._seconds_spent += seconds
-        self._bytes_per_second = size / seconds
+        self._bytes_per_second = path.stat().st_size / seconds
 
 
 class _ScoredWeights:

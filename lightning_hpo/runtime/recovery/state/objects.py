@@ -108,7 +108,8 @@ class Instance(Kind):
 
     @staticmethod
     def read(target: Any, allowance: Allowance) -> Reading:
-        kind, base = type(target), native_base(type(target))
+        kind: Any = type(target)
+        base = native_base(kind)
         if issubclass(base, dict):
             reading = _read_mapping(base.items(target), allowance)
         elif base is set:
@@ -142,7 +143,8 @@ class Instance(Kind):
     def fill(node: Node, shell: Any, parts: Parts) -> Any:
         if shell is MISSING:
             return shell
-        base: Any = native_base(type(shell))
+        kind: Any = type(shell)
+        base = native_base(kind)
         parts.pop("__class__", None)
         if base is deque:
             deque.__init__(shell, _items_of(node, parts), parts.pop("maxlen"))
@@ -152,7 +154,7 @@ class Instance(Kind):
                 (OrderedDict if base is OrderedDict else dict).__setitem__(shell, key, value)
         elif base is not object:
             base.__init__(shell, _items_of(node, parts))
-        attributes, slots = _own_dict(shell), _slots(type(shell))
+        attributes, slots = _own_dict(shell), _slots(kind)
         for name in filter(_is_state, attributes.keys() - node.reading.parts.keys()):
             del attributes[name]
         for label, value in parts.items():

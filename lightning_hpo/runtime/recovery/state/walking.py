@@ -137,7 +137,7 @@ def capture(roots: Mapping[str, Any], detail: Detail, without: Collection[Any] =
         without: Objects that are not entered.
     """
     walk = _Walk(detail, {id(each) for each in without})
-    top = Node("", Kind, ("", ""), Reading(parts={**roots}))
+    top = Node("", Kind, ("", ""), Reading(parts=dict(roots.items())))
     walk.graph.nodes.append(top)
     walk.graph.objects.append(None)
     walk.link_parts(top, detail.model)
@@ -159,7 +159,7 @@ class _Walk:
     def link_parts(self, node: Node, allowance: Allowance) -> None:
         parts = node.reading.parts
         for label, part in parts.items():
-            cls = type(part)
+            cls: Any = type(part)
             if cls in ATOMS:
                 continue
             if id(part) not in self._links:
