@@ -17,7 +17,7 @@ import os
 import pstats
 import tempfile
 import time
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from unittest import mock
 
 import numpy as np
@@ -25,18 +25,30 @@ from threadpoolctl import threadpool_limits
 
 from lightning_hpo import Decision, RandomSampler
 from lightning_hpo.executors.coordinated import CoordinatedExecutor
-from lightning_hpo.runtime.messages import Began, Checked, Ended, Outcome, Report, Train
+from lightning_hpo.runtime.messages import (
+    Began,
+    Check,
+    Checked,
+    Ended,
+    LetGo,
+    Outcome,
+    Report,
+    Task,
+    Verdict,
+    Waiting,
+)
 from lightning_hpo.storage.checkpoints import TrialFiles
-from lightning_hpo.sweep.run import Sweep
+from lightning_hpo.sweep import run
+from lightning_hpo.workers.base import Location
 from lightning_hpo.workers.cluster.demand import Demand
-from lightning_hpo.workers.cluster.outpost import Place
-from lightning_hpo.workers.cluster.pool import ClusterPool
+from lightning_hpo.workers.cluster.pool import SlotPool
+from lightning_hpo.workers.cluster.protocol import Answer, Crowded, Event, Kill, Priorities, Ready
+from lightning_hpo.workers.cluster.workers import RayWorkers
 
-EPOCH_SECONDS, EPOCHS, START_SECONDS = 10.0, 30, 0.5
+EPOCH_SECONDS, EPOCHS, START_SECONDS, WAITING_IN_A_SLOT = 10.0, 30, 0.5, 4
 # What the virtual clock is charged for work that is not simulated.
 SECONDS_FOR_A_CALL = 0.002  # to an actor
-CALLS_FOR_A_START, CALLS_FOR_AN_END = 4, 1
-CALLS_FOR_AN_EPOCH = 3  # a verdict, and twice the files
+CALLS = {Task: 3, Verdict: 4}  # with the events and the files that follow; other commands take 1
 SECONDS_FOR_AN_FSYNC = 0.002
 PARAMETERS = {name: {"type": "float", "low": 0.0, "high": 1.0} for name in "abcde"}
 SEARCHES = {
@@ -59,14 +71,14 @@ def loss(parameters, step, noise):
     return floor + step ** -(0.3 + rate) + 0.005 * noise
 
 
-class SimulatedWorkers:
+class SimulatedActors:
     address = "nowhere"
 
     def __init__(self, count, seconds):
         self.nodes, self.now, self.end = [{"CPU": count}], 0.0, seconds
         self.busy_seconds = self.coordinator_seconds = 0.0
         self._random, self._numbers = np.random.default_rng(0), itertools.count()
-        self._messages, self._trials = [], {}
+        self._events, self._trials = [], {}
         self._cpu = None  # from the first trial on
 
     def charge(self, seconds):
@@ -80,84 +92,86 @@ class SimulatedWorkers:
         yield
         self._cpu = time.process_time() if self._trials else None
 
-    def open(self, job):
-        self._post(worker := next(self._numbers), 0.0, Place("simulated"))
-        return worker
+    def open(self):
+        slot = next(self._numbers)
+        self._post(slot, None, 0.0, Ready(Location(node="simulated")))
+        return slot
 
-    def send(self, worker, message):
+    def send(self, slot, command):
+        trial_id, body = command
         with self._off_the_clock():
-            if isinstance(message, Train):
-                self.charge(CALLS_FOR_A_START * SECONDS_FOR_A_CALL)
-                self._trials[worker] = self._train(message)
-                self._post(worker, 0.0, Began())
-                self._post(worker, *next(self._trials[worker]))
-            elif worker in self._trials:
-                self.charge(CALLS_FOR_AN_EPOCH * SECONDS_FOR_A_CALL)
-                self._post(worker, *self._trials[worker].send(message))
+            self.charge(CALLS.get(type(body), 1) * SECONDS_FOR_A_CALL)
+            if isinstance(body, Check):
+                self._post(slot, None, 0.0, Answer(Checked({}, {}, "")))
+            elif isinstance(body, Task):
+                self._trials[trial_id] = self._train(body)
+                self._post(slot, trial_id, 0.0, Began())
+                self._post(slot, trial_id, *next(self._trials[trial_id]))
+            elif isinstance(body, Priorities):
+                if len(body.waiting) > WAITING_IN_A_SLOT:
+                    self._post(slot, None, 0.0, Crowded(body.waiting[WAITING_IN_A_SLOT:]))
+            elif isinstance(body, Kill):
+                self._post(slot, trial_id, 0.0, body.ended)
             else:
-                self._post(worker, 0.0, Checked({}, {}, ""))
+                self._post(slot, trial_id, *self._trials[trial_id].send(body))
 
-    def wait(self, handle, timeout):
+    def receive(self, timeout):
         with self._off_the_clock():
-            due = self._messages[0][0] if self._messages else math.inf
+            due = self._events[0][0] if self._events else math.inf
             self.now = max(self.now, min(due, self.now + timeout))
         if self.now >= self.end:
             raise TimeIsUp
-        if due <= self.now:
-            *_, worker, message = heapq.heappop(self._messages)
-            if (reply := handle(worker, message)) is not None:
-                self.send(worker, reply)
+        return heapq.heappop(self._events)[2:] if due <= self.now else None
 
-    def kill(self, worker):
+    def kill(self, slot):
         pass
 
     def close(self):
         pass
 
-    def _post(self, worker, seconds, message):
+    def _post(self, slot, trial_id, seconds, body):
         self.busy_seconds += max(min(seconds, self.end - self.now), 0.0)
-        heapq.heappush(self._messages, (self.now + seconds, next(self._numbers), worker, message))
+        event = Event(trial_id, body)
+        heapq.heappush(self._events, (self.now + seconds, next(self._numbers), slot, event))
 
     def _train(self, task):
         files, overhead, outcome = TrialFiles(task.directory), START_SECONDS, Outcome.FINISHED
         for step in range((task.resume_step or 0) + 1, EPOCHS + 1):
             seconds = EPOCH_SECONDS * self._random.uniform(0.9, 1.1)
             value = loss(task.parameters, step, self._random.normal())
-            report = Report(value, step, EPOCHS, 1, 1.0, True, seconds, overhead, {"loss": value})
+            report = Report((value,), step, EPOCHS, "epoch", seconds=seconds, overhead=overhead)
             verdict = yield seconds + overhead, report
             overhead = 0.0
             if verdict.save_weights:
                 files.checkpoint("best", step).write_bytes(b"weights")
                 files.remove("best", keep=[step])
-            if verdict.decision is Decision.PAUSE:
-                files.checkpoint("resume", step).write_bytes(b"state")
-                files.remove("resume", keep=[step])
-                outcome = Outcome.PAUSED
-            if verdict.decision is not Decision.CONTINUE:
+            if verdict.decision is Decision.STOP:
                 break
-        self.charge(CALLS_FOR_AN_END * SECONDS_FOR_A_CALL)
+            if verdict.decision is Decision.PAUSE and isinstance((yield 0.0, Waiting()), LetGo):
+                files.checkpoint("resume", step).write_bytes(b"state")
+                outcome = Outcome.LET_GO
+                break
         yield 0.0, Ended(outcome)
 
 
 class SimulatedExecutor(CoordinatedExecutor):
     kind = "simulated"
 
-    @contextmanager
-    def _open_pool(self, job, request, gpu_memory_limit):
-        count = self.workers.nodes[0]["CPU"]
-        yield ClusterPool(self.workers, job, Demand(1), count, None, lambda: self.workers.now)
+    def _open_workers(self, spec):
+        pool = SlotPool(self.actors, Demand(1), None, lambda: self.actors.now)
+        return nullcontext(RayWorkers(pool, ranks=1))
 
 
 def simulate(search, count, seconds):
     """How busy the workers and the coordinator were, and the number of trials."""
     sampler, assessor = SEARCHES[search]()
     executor = SimulatedExecutor(sampler, "combined", "loss", "validation", assessor)
-    workers = executor.workers = SimulatedWorkers(count, seconds)
+    workers = executor.actors = SimulatedActors(count, seconds)
     section = {"parameters": PARAMETERS, "goal": "minimize", "budget": 10**6}
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(os, "fsync", lambda _: workers.charge(SECONDS_FOR_AN_FSYNC)),
-        mock.patch.object(Sweep, "_write_files"),
+        mock.patch.object(run, "_write_files"),
         redirect_stdout(io.StringIO()),
         threadpool_limits(1),
     ):
@@ -176,8 +190,8 @@ def main():
     args = parser.parse_args()
     for search, count in itertools.product(args.search, args.workers):
         profile = cProfile.Profile()
-        run = profile.runcall if args.profile else lambda function, *rest: function(*rest)
-        busy, load, trials = run(simulate, search, count, args.seconds)
+        call = profile.runcall if args.profile else lambda function, *rest: function(*rest)
+        busy, load, trials = call(simulate, search, count, args.seconds)
         print(
             f"{search}, {count} workers: {busy:.1%} busy; coordinator {load:.0%}; {trials} trials",
             flush=True,

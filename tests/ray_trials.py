@@ -1,6 +1,5 @@
 """The user's code in the cluster tests, which copy it to where only the driver can see it."""
 
-import dataclasses
 import json
 import os
 import socket
@@ -12,18 +11,25 @@ import pytorch_lightning as pl
 import torch
 from models import Regressor
 
+from lightning_hpo.runtime.recovery.pacing import Pacer
+
+
+def _is_after_the_second_epoch(pacer):
+    trainer = pacer._trainer
+    return trainer.global_step == 2 * trainer.num_training_batches
+
 
 class Gate(pl.Callback):
     """Has the trial save after its second epoch, and then holds it until a file appears."""
 
     def __init__(self, path: str):
         self.path = path
+        Pacer.is_due = _is_after_the_second_epoch
 
     def on_train_epoch_start(self, trainer, pl_module):
         print(f"epoch {trainer.current_epoch} on {socket.gethostname()}")
-        for callback in trainer.callbacks:
-            if hasattr(callback, "_save_is_due"):
-                callback._save_is_due = lambda: trainer.current_epoch == 2
+        with Path("own.txt").open("a") as file:
+            file.write(str(trainer.current_epoch))
         while trainer.current_epoch == 2 and not Path(self.path).exists():
             time.sleep(0.05)
 
@@ -39,19 +45,14 @@ def train(parameters, callbacks=()):
 def use_the_cluster(address):
     import pytest
     import ray
+    from sweeps import pause_at
 
-    from lightning_hpo import ConfigError, Decision, tune
-    from lightning_hpo.sweep.coordinator import Coordinator
+    from lightning_hpo import ConfigError, tune
 
     def sweep(**options):
         rates = {"model.lr": {"type": "category", "values": [0.1, 0.03, 0.01, 0.0]}}
         executor = {"type": "ray", "address": address} | options
         tune(train, rates, "val_loss", sampler="grid", executor=executor, experiment_name="sweep")
-
-    def pausing(coordinator, run, report, judge=Coordinator._judge):
-        verdict = judge(coordinator, run, report)
-        is_due = run.trial.steps in (1, 3)
-        return dataclasses.replace(verdict, decision=Decision.PAUSE) if is_due else verdict
 
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -60,7 +61,7 @@ def use_the_cluster(address):
     ray.init(address)
     with pytest.raises(ConfigError, match=r"needs 1 CPU and 2 GPUs on one node"):
         sweep(cpus_per_trial=1, gpus_per_trial=2)
-    Coordinator._judge = pausing
+    pause_at((1, 3), pytest.MonkeyPatch())
     sweep(cpus_per_trial=0.5, gpus_per_trial=0.5)
     assert ray.is_initialized()
 

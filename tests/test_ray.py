@@ -29,7 +29,7 @@ from sweeps import (
 from benchmarks.cluster_nodes import ADDRESS, Cluster, why_not
 from lightning_hpo import SerialExecutor
 
-LOGS = "../lightning_logs/.a/b/c/d"
+LOGS = "logs"
 pytestmark = pytest.mark.timeout(600)
 
 TESTS = Path(__file__).parent
@@ -50,11 +50,11 @@ def shared_cluster():
 
 
 @pytest.fixture
-def cluster(shared_cluster, monkeypatch, tmp_path, one_thread):
+def cluster(shared_cluster, monkeypatch, tmp_path):
     folder = shared_cluster.project / tmp_path.name
     folder.mkdir()
     monkeypatch.chdir(folder)
-    for name in ("models.py", "ray_trials.py"):
+    for name in ("models.py", "ray_trials.py", "sweeps.py"):
         shutil.copy(TESTS / name, folder)
     yield shared_cluster
     shared_cluster.kill_drivers()
@@ -119,7 +119,8 @@ def test_a_lost_nodes_trial_goes_on_elsewhere_and_a_new_node_is_used(cluster):
     assert "state_dict" in torch.load(FOLDER / "best.ckpt")
     output = (FOLDER / f"trials/{moved}/output.log").read_text()
     assert output.index("epoch 0 on south") < output.index("epoch 3 on west")
-    (metrics,) = Path(LOGS).glob(f"*/{moved}/**/metrics.csv")
+    assert (FOLDER / f"trials/{moved}/own.txt").read_text().startswith("01")
+    (metrics,) = FOLDER.glob(f"trials/{moved}/{LOGS}/**/metrics.csv")
     rows = csv.DictReader(metrics.read_text().splitlines())
     assert [float(row["val_loss"]) for row in rows if row["val_loss"]] == results[moved]["curve"]
     wait_until(lambda: not scratch_folders(cluster))
@@ -160,7 +161,7 @@ def test_a_function_pauses_on_shares_of_a_gpu_and_mistakes_are_errors(cluster):
     assert "up to 2 workers on 1 node, each with 0.5 CPU and 0.5 GPU." in output
     assert "Ray counts GPUs on north, but torch sees none" in output
     assert {start["node"] for start in events("start")} == {"north"}
-    assert [start["step"] for start in events("start") if start["trial"] == 0] == [0, 1, 3]
+    assert [start["step"] for start in events("start") if start.get("woken")].count(3) == 3
     *results, crashed = saved_results()
     assert curves(results) == local_curves()
     assert "exited with code 3" in crashed["error"]

@@ -4,28 +4,41 @@ import os
 import subprocess
 import sys
 from collections import deque
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
-from lightning_hpo.workers.devices import DeviceRequest
 from sweeps import categories, config_for, run_grid
 
 from benchmarks.cluster_simulation import simulate
-from lightning_hpo import ConfigError, Study, SweepError
+from lightning_hpo import ConfigError, GridSampler, SweepError
 from lightning_hpo.executors import FiberExecutor, ParallelExecutor, RayExecutor
-from lightning_hpo.runtime.messages import Ended, Gpu, Job, Outcome
-from lightning_hpo.sweep.coordinator import Coordinator
-from lightning_hpo.sweep.retention import Retention
-from lightning_hpo.workers.cluster import code as shipping
+from lightning_hpo.executors.coordinated import CoordinatedExecutor
+from lightning_hpo.runtime.messages import (
+    Check,
+    Checked,
+    Ended,
+    Outcome,
+    Report,
+    Task,
+    Verdict,
+    Waiting,
+)
+from lightning_hpo.runtime.placement import Gpu
+from lightning_hpo.workers.base import Location
 from lightning_hpo.workers.cluster import transfer
-from lightning_hpo.workers.cluster.code import Code, moved
 from lightning_hpo.workers.cluster.demand import Demand
-from lightning_hpo.workers.cluster.outpost import Place
-from lightning_hpo.workers.cluster.pool import ClusterPool, Unfit
-from lightning_hpo.workers.cluster.transfer import Receiver, Roots, Sender
+from lightning_hpo.workers.cluster.pool import SlotPool
+from lightning_hpo.workers.cluster.protocol import Answer, Broken, Event, Ready
+from lightning_hpo.workers.cluster.slot import share_of
+from lightning_hpo.workers.cluster.transfer import Receiver, Sender, files_in
+from lightning_hpo.workers.cluster.workers import RayWorkers
+from lightning_hpo.workers.hardware import DeviceRequest
 
 ARGUMENTS = (None, "combined", "val_loss", "validation")
-JOB = Job({}, (), None, (), b"")
+READY = Ready(Location(node="a"))
+LOST = Broken("lost", True, Ended(Outcome.DISPLACED, "lost"))
+UNFIT = Broken("no torch", False, Ended(Outcome.DISPLACED))
 
 
 def write(*names, text="x"):
@@ -79,40 +92,10 @@ def test_what_a_trial_asks_for(gpus, per_trial, trainer, expected, fitting):
     assert (str(demand), demand.fitting({"CPU": 8, "GPU": 2})) == (expected, fitting)
 
 
-def test_code_and_settings_are_sent_and_nothing_else():
-    sent = ["train.py", "run.sh", "base.yaml", "src/data/sets.py", "configs/data/mnist.yaml"]
-    sent.append("lib/data/text/load.py")
-    write(*sent, "tokenizer.json")
-    write(".env", ".git/hook.py", "env/pyvenv.cfg", "env/bin/x.py", "secrets.yaml", "api_key.json")
-    write("data/rows.json", "src/data/rows.json", "rows.csv", "secrets/db.yaml", "w.ckpt")
-    write("out/sweep/journal/0001.jsonl", "out/sweep/best.yaml", "lightning_logs/hparams.yaml")
-    write("large.json", text="x" * 2**21)
-    files = {str(path.relative_to(Path.cwd())) for path in Code.collect(JOB).files}
-    assert files == {*sent, "tokenizer.json"}
-
-
-def test_too_much_code_is_an_error(monkeypatch):
-    monkeypatch.setattr(shipping, "LIMIT_MB", 1)
-    write("generated/a.py", "generated/b.py", text="#" * 2**20)
-    with pytest.raises(ConfigError, match=r"limit is 1 MB.*generated \(2.0 MB\)"):
-        Code.collect(JOB)
-
-
-def test_a_node_with_other_code_gets_a_copy_beside_its_own_data(tmp_path_factory):
-    write("train.py", "data/rows.csv")
-    code = Code.collect(JOB)
-    assert code.is_here()
-    write("train.py", text="stale")
-    assert not code.is_here()
-    code.unpack(root := tmp_path_factory.mktemp("node"))
-    copy = moved(Path.cwd(), root)
-    assert [(copy / name).read_text() for name in ("train.py", "data/rows.csv")] == ["x", "x"]
-
-
 @pytest.fixture
 def ends(monkeypatch):
     monkeypatch.setattr(transfer, "BATCH_BYTES", 4)
-    return Sender(Roots(Path("node"))), Receiver(Roots(Path("home")))
+    return Sender(lambda: files_in(Path("node"))), Receiver(Path("home"))
 
 
 def test_only_changes_travel(ends):
@@ -147,7 +130,7 @@ def test_wherever_a_transfer_is_cut_a_checkpoint_has_its_weights(ends):
     for batch in sender.batches():
         receiver.take(batch)
     save(2)
-    for batch in sender.batches():
+    for batch in sender.batches(is_in_use=True):
         save(3)  # the trial goes on meanwhile
         receiver.take(batch)
         home = contents("home")
@@ -165,95 +148,127 @@ def test_a_closed_receiver_leaves_no_part_of_a_file(ends):
     assert not os.listdir("home")  # noqa: PTH208
 
 
+def test_a_running_trials_own_files_travel_with_its_checkpoints(ends):
+    sender, _ = ends
+
+    def sent():
+        return {piece.name for batch in sender.batches(is_in_use=True) for piece in batch}
+
+    write("node/output.log", "node/last.pt")
+    assert sent() == {"output.log"}
+    write("node/hpo-resume-1.ckpt")
+    assert sent() == {"last.pt", "hpo-resume-1.ckpt"}
+
+
 class DescribedCluster:
-    """Each worker starts with the next of `starts`, and each trial ends with the next of `ends`."""
+    """Each slot starts with the next of `starts`, and is lost with a trial `losses` times."""
 
-    def __init__(self, cpus, starts=(), ends=()):
-        self.nodes, self.starts, self.ends = [{"CPU": cpus}], deque(starts), deque(ends)
-        self.messages, self.alive, self.opened, self.now = deque(), set(), 0, 0.0
+    address = "nowhere"
 
-    def open(self, job):
+    def __init__(self, cpus, starts=(), losses=0, demand=None):
+        self.nodes, self.starts, self.losses = [{"CPU": cpus}], deque(starts), losses
+        self.events, self.alive, self.opened, self.now = deque(), set(), 0, 0.0
+        self.workers = RayWorkers(SlotPool(self, demand or Demand(1), None, lambda: self.now), 1)
+        self.notices = []
+
+    def open(self):
         self.opened += 1
         self.alive.add(self.opened)
         if self.nodes[0]["CPU"]:
-            self.messages.append(
-                (self.opened, self.starts.popleft() if self.starts else Place("a"))
-            )
+            self.post(self.opened, None, self.starts.popleft() if self.starts else READY)
         return self.opened
 
-    def send(self, worker, task):
-        self.messages.append(
-            (worker, self.ends.popleft() if self.ends else Ended(Outcome.FINISHED))
-        )
+    def post(self, slot, trial_id, body):
+        self.events.append((slot, Event(trial_id, body)))
 
-    def wait(self, handle, timeout):
+    def send(self, slot, command):
+        trial_id, body = command
+        if isinstance(body, Check):
+            self.post(slot, None, Answer(Checked({}, {}, "")))
+        elif isinstance(body, Task):
+            self.post(slot, trial_id, LOST if self.losses else Report((1.0,), 1, 1))
+            self.losses = max(self.losses - 1, 0)
+        elif isinstance(body, Verdict):
+            self.post(slot, trial_id, Ended(Outcome.FINISHED))
+
+    def receive(self, timeout):
         self.now += 1
-        if self.messages:
-            handle(*self.messages.popleft())
+        return self.events.popleft() if self.events else None
 
-    def kill(self, worker):
-        self.alive.discard(worker)
+    def kill(self, slot):
+        self.alive.discard(slot)
 
-    def halt(self, worker):
+    def close(self):
         pass
 
-    def pool(self, demand=None, limit_mb=None):
-        return ClusterPool(self, JOB, demand or Demand(1), None, limit_mb, lambda: self.now)
+    def run(self, turns):
+        for _ in range(turns):
+            self.workers.tend(self.notices.append)
+            self.workers.poll(lambda *_: None, 0)
 
 
 def test_lost_nodes_use_up_no_retries():
-    cluster = DescribedCluster(1, ends=[Ended(Outcome.LOST, "lost", worn_out=True)] * 10)
-    study = Study(categories(lr=[1]), sampler="grid")
-    retention = Retention(Path(), study, None)
-    arguments = (Path(), "id", retention, lambda *_, **__: 0, lambda: None, None)
-    assert Coordinator(study, cluster.pool(), *arguments).run(lambda: None)
-    assert (study.trials[0].state, cluster.opened) == ("completed", 11)
+    cluster = DescribedCluster(1, losses=10)
+
+    class Executor(CoordinatedExecutor):
+        kind = "described"
+
+        def _open_workers(self, spec):
+            return nullcontext(cluster.workers)
+
+    sampler = GridSampler("minimize", {"lr": {"type": "category", "values": [1]}})
+    (result,) = Executor(sampler, *ARGUMENTS[1:]).execute({"function": lambda _: None})
+    assert (result["status"], cluster.opened) == ("completed", 11)
 
 
-def test_workers_are_taken_while_all_are_busy_and_given_back_when_idle():
-    cluster = DescribedCluster(100)
-    pool, slots = cluster.pool(), []
-    pool.warm_up()
+def test_slots_are_taken_while_all_are_busy_and_given_back_when_idle():
+    cluster, trials = DescribedCluster(100), 0
+    cluster.run(1)
     assert cluster.opened == 32
     for _ in range(300):
-        pool.wait(None, 0)
-        slots += iter(pool.packer.take, None)
-        pool.tend(print)
-    assert len(slots) == cluster.opened == 100
-    for slot in slots[10:]:
-        pool.release(slot)
-    cluster.now += 100
-    pool.tend(print)
-    assert len(cluster.alive) == 11
+        while cluster.workers.reserve(trials):
+            trials += 1
+        cluster.run(1)
+    assert trials == cluster.opened == 100
+    cluster.post(11, 10, Waiting())
+    for trial in range(11, 100):
+        cluster.post(trial + 1, trial, Ended(Outcome.FINISHED))
+    cluster.run(200)
+    assert len(cluster.alive) == 12  # ten that train, a spare one, and one where a trial waits
+    assert cluster.workers.to_let_go([10]) == [10]
+
+
+def test_a_trial_whose_slot_stays_busy_moves_to_an_idle_one():
+    cluster = DescribedCluster(2)
+    workers = cluster.workers
+    cluster.run(3)
+    assert workers.reserve(0)
+    cluster.post(2, 0, Waiting())
+    cluster.run(1)
+    assert workers.reserve(1) and not workers.reserve(0)
+    assert workers.to_let_go([0]) == []
+    cluster.run(11)
+    assert workers.to_let_go([0]) == [0]
 
 
 def test_it_says_what_it_waits_for():
-    cluster, notices = DescribedCluster(0), []
-    pool = cluster.pool(Demand(2, 0.5))
-    cluster.now += 30
-    pool.tend(notices.append)
-    assert notices == ["Waiting for the cluster to add a node with 2 CPUs and 0.5 GPU."]
+    cluster = DescribedCluster(0, demand=Demand(2, 0.5))
+    cluster.run(30)
+    assert cluster.notices == ["Waiting for the cluster to add a node with 2 CPUs and 0.5 GPU."]
     assert cluster.opened == 1
 
 
 def test_a_node_that_cannot_start_a_worker_is_fatal_only_if_none_can():
     with pytest.raises(SweepError, match="no torch"):
-        DescribedCluster(1, [Unfit("no torch", is_lost=False)]).pool().warm_up()
-    pool, notices = DescribedCluster(2, [Place("a"), Unfit("no torch", False)]).pool(), []
-    pool.warm_up()
-    pool.wait(None, 0)
-    pool.tend(notices.append)
-    assert notices == ["A worker could not be started, and is left out: no torch"]
+        DescribedCluster(1, [UNFIT]).run(1)
+    cluster = DescribedCluster(2, [READY, UNFIT])
+    cluster.run(3)
+    assert cluster.notices == ["A worker could not be started, and is left out: no torch"]
 
 
-@pytest.mark.parametrize(
-    ("share", "limit", "cap"), [(1, None, 23_400), (0.25, None, 5400), (0.5, 4000, 4000)]
-)
-def test_a_trial_is_capped_at_its_share_or_the_limit(share, limit, cap):
-    place = Place("a", (Gpu(0, "described", 24_000, 24_000),))
-    pool = DescribedCluster(1, [place]).pool(Demand(1, share), limit)
-    pool.warm_up()
-    assert pool.packer.cap_mb(pool.packer.take()) == cap
+@pytest.mark.parametrize(("share", "room"), [(1, 23_000), (0.25, 5400)])
+def test_a_slot_sees_its_share_of_a_gpu(share, room):
+    assert share_of(Gpu(0, "described", 24_000, 23_000), share).free_mb == room
 
 
 def test_the_simulation_runs():

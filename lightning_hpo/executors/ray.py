@@ -14,6 +14,9 @@ from lightning_hpo.executors.coordinated import CoordinatedExecutor
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.sweep.spec import SweepSpec
 from lightning_hpo.workers.base import Workers
+from lightning_hpo.workers.cluster.demand import Demand
+from lightning_hpo.workers.cluster.pool import SlotPool
+from lightning_hpo.workers.cluster.workers import RayWorkers
 
 _LEAST_SHARE = 0.001
 
@@ -59,22 +62,19 @@ class RayExecutor(CoordinatedExecutor):
 
     @contextmanager
     def _open_workers(self, spec: SweepSpec) -> Iterator[Workers]:
-        job, request, gpu_memory_limit = spec.job, spec.devices, spec.gpu_memory_limit
         if importlib.util.find_spec("ray") is None:
             problem = f'{self.kind} needs Ray, which is an extra: pip install ".[ray]"'
             raise ConfigError(problem, ("hyperopt", "executor"))
-        from lightning_hpo.workers.cluster import connection, links, nodes
-        from lightning_hpo.workers.cluster.code import Code
-        from lightning_hpo.workers.cluster.demand import Demand
-        from lightning_hpo.workers.cluster.pool import ClusterPool
+        from lightning_hpo.workers.cluster import client, connection, nodes
 
-        with connection.connected(self.address, request.indices) as is_ours:
+        with connection.connected(self.address, spec.devices.indices) as is_ours:
             has_gpus = any(node.get("GPU") for node in nodes.alive())
-            demand = Demand.read(request, self.cpus_per_trial, self.gpus_per_trial, has_gpus)
+            demand = Demand.read(spec.devices, self.cpus_per_trial, self.gpus_per_trial, has_gpus)
             nodes.require_room(demand, is_fixed=is_ours)
-            code = Code.in_place(job) if is_ours else Code.collect(job)
-            with closing(links.RayWorkers(demand, code)) as workers:
-                yield ClusterPool(workers, job, demand, self.num_workers, gpu_memory_limit)
+            actors = client.Actors(spec.job, demand, spec.gpu_memory_limit)
+            pool = SlotPool(actors, demand, self.num_workers)
+            with closing(RayWorkers(pool, demand.ranks)) as workers:
+                yield workers
 
 
 def resource_amount(value: float, key: str, least: float = 0) -> float:

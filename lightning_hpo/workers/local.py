@@ -20,7 +20,7 @@ from lightning_hpo.runtime.messages import (
 )
 from lightning_hpo.runtime.placement import host_memory_mb
 from lightning_hpo.workers.base import Handler
-from lightning_hpo.workers.hardware import DeviceRequest
+from lightning_hpo.workers.hardware import DeviceRequest, Host
 from lightning_hpo.workers.machine import MachineWorkers
 from lightning_hpo.workers.memory import MemoryGuard
 from lightning_hpo.workers.supervisor import Supervisor
@@ -36,9 +36,10 @@ class LocalWorkers(MachineWorkers):
         request: DeviceRequest,
         num_workers: int | None,
         memory_limit_mb: float | None,
+        host: Host | None = None,
     ) -> None:
         self._supervisor = Supervisor(job, start_method)
-        super().__init__(request, num_workers, memory_limit_mb)
+        super().__init__(request, num_workers, memory_limit_mb, host)
         self._memory = MemoryGuard(self._host)
         self._waiting: set[int] = set()
         self._victim: int | None = None  # killed for memory, and not yet gone

@@ -28,10 +28,14 @@ class MachineWorkers(Workers):
     """Places trials through a packer, which hears all that they say."""
 
     def __init__(
-        self, request: DeviceRequest, num_workers: int | None, memory_limit_mb: float | None
+        self,
+        request: DeviceRequest,
+        num_workers: int | None,
+        memory_limit_mb: float | None,
+        host: Host | None = None,
     ) -> None:
         self._request, self._num_workers, self._limit_mb = request, num_workers, memory_limit_mb
-        self._host = Host.here()
+        self._host = host or Host.here()
         self._placements: dict[int, Placement] = {}
 
     @abstractmethod

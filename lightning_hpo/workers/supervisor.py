@@ -43,7 +43,7 @@ from lightning_hpo.workers.launchers import Forker, Spawner
 
 _GONE = object()
 _SECONDS_BETWEEN_ROLL_CALLS = 0.2
-_WRITTEN_TWICE = "Each trial writes its own {}. To share it, add it to `shared_paths`."
+WRITTEN_TWICE = "Each trial writes its own {}. To share it, add it to `shared_paths`."
 _TRIES = 3  # of a question before training, whose process is killed from outside
 
 
@@ -201,7 +201,7 @@ class Supervisor:
                 if isinstance(group.request, Start):
                     task = group.request.task
                     for name in View(task.project, task.directory).close()[:1]:
-                        self._inbox.put((group, Told(_WRITTEN_TWICE.format(name))))
+                        self._inbox.put((group, Told(WRITTEN_TWICE.format(name))))
             except OSError as error:
                 outcome = Ended(Outcome.DISK_TROUBLE, str(error))
             finally:

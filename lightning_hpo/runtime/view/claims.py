@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.errors import FatalConfigError
 from lightning_hpo.runtime.view.layout import Layout
 from lightning_hpo.runtime.view.paths import append_paths, is_within_any, read_paths, remove
 
@@ -29,7 +29,7 @@ class Claims:
         self.is_suspended = False  # what `prepare_data` writes is for all
 
     def claim(self, path: str) -> None:
-        """Raises ConfigError if the path holds a file that this trial has not written."""
+        """Raises FatalConfigError if the path holds a file that this trial has not written."""
         if path in self._noted or (os.path.exists(path) and not os.path.isfile(path)):
             return
         if is_within_any(path, self.folders):
@@ -92,4 +92,4 @@ class Claims:
             "current_trial().folder. If all trials should write there, add it to shared_paths."
         )
         append_paths(self._layout.refusals_list, [problem])  # the user's code may catch the error
-        raise ConfigError(problem)
+        raise FatalConfigError(problem)

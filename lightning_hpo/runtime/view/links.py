@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
 
-from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.errors import FatalConfigError
 from lightning_hpo.runtime.view.layout import Layout
 from lightning_hpo.runtime.view.paths import (
     ancestors,
@@ -233,7 +233,7 @@ class LinkTree:
     def _require_few(self, folder: str, entries: list[os.DirEntry[str]]) -> None:
         if len(entries) > MOST_LINKS:
             name = os.path.relpath(folder, self._layout.working_directory)
-            raise ConfigError(
+            raise FatalConfigError(
                 f"The folder {name} has more than {MOST_LINKS} entries, too many to give each "
                 f"trial a view of its own here. If trials may share it, set shared_paths: [{name}]."
             )

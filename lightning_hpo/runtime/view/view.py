@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from lightning_hpo.compat.saves import before_torch_save
-from lightning_hpo.core.errors import ConfigError, SweepError
+from lightning_hpo.core.errors import FatalConfigError, SweepError
 from lightning_hpo.runtime.view import breaches, overlay, own_files, writes
 from lightning_hpo.runtime.view.claims import Claims
 from lightning_hpo.runtime.view.guard import Guard
@@ -131,27 +131,27 @@ class View:
         """Call this before `close`.
 
         Raises:
-            ConfigError: The trial has changed the user's files, or was kept from doing so.
+            FatalConfigError: The trial has changed the user's files, or was kept from doing so.
         """
         layout, state = self._layout, self._layout.read_state()
         if state is None:
             return
         for problem in read_paths(layout.refusals_list):
-            raise ConfigError(problem)
+            raise FatalConfigError(problem)
         with writes.unreported():
             tree = LinkTree(layout, read_paths(layout.shared_list))
             is_exposed = not state.is_overlay
             changed = breaches.written_through(layout, tree, self.claims) if is_exposed else []
             edited = [] if layout.project.is_whole else breaches.edited_modules(layout)
         if changed:
-            raise ConfigError(
+            raise FatalConfigError(
                 f"{self._names(changed)} changed while a trial was using it. This system has no "
                 "overlay mounts, so only writes from Python are kept apart from your files. Have "
                 "other programs write to a new name or under current_trial().folder. If the "
                 "change was meant, add the path to shared_paths."
             )
         if edited:
-            raise ConfigError(
+            raise FatalConfigError(
                 f"{self._names(edited)} changed during the sweep, and the project was too large "
                 "to be copied whole. Start the sweep in the project's own folder."
             )

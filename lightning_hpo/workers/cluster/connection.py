@@ -17,7 +17,6 @@ import ray
 from ray._private import ray_constants, services
 
 from lightning_hpo.core.errors import ConfigError, SweepError
-from lightning_hpo.workers.devices import visible_devices_for
 
 _SECONDS_TO_ANSWER = 5.0
 _KEY = ("hyperopt", "executor", "address")
@@ -57,7 +56,9 @@ def _start(gpus: tuple[int, ...] | None) -> None:
         if inherited is not None and max(gpus, default=-1) >= len(inherited.split(",")):
             problem = f"asks for GPU {max(gpus)}, but CUDA_VISIBLE_DEVICES is {inherited!r}."
             raise ConfigError(problem, ("gpus",))
-        variables["CUDA_VISIBLE_DEVICES"] = visible_devices_for(gpus, inherited)
+        # Ray's value replaces the inherited one, so it needs that one's own tokens.
+        tokens = [inherited.split(",")[gpu].strip() if inherited else str(gpu) for gpu in gpus]
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(tokens)
     with (
         mock.patch.dict(os.environ, variables),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lightning_hpo.core.errors import ConfigError
-from lightning_hpo.workers.devices import DeviceRequest
+from lightning_hpo.workers.hardware import DeviceRequest
 
 Resources = Mapping[str, float]  # of one node, by Ray's names
 

@@ -1,6 +1,6 @@
-"""Keeps a copy of a trial's files on another machine, a few megabytes at a time.
+"""Keeps a copy of a folder on another machine, a few megabytes at a time.
 
-Wherever a transfer is cut off, the copy is one that the trial can resume from: a file appears only
+Wherever a transfer is cut off, the copy is one that a trial can resume from: a file appears only
 once it is whole, a checkpoint comes after the weights and logs that go with it, and removals last.
 """
 
@@ -10,167 +10,124 @@ import os
 import re
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from lightning_hpo.runtime.messages import Train
-from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.files import PARTIAL_SUFFIX
 
 BATCH_BYTES = 8 * 2**20
-_GROWS_AT_ITS_END = re.compile(r"\.(log|csv|jsonl|txt)$|tfevents")
+_LOG = re.compile(r"\.(log|csv|jsonl|txt)$|tfevents")  # these grow at their end
+_CHECKPOINT = re.compile(r"hpo-.*\.ckpt")
 _TAIL_BYTES = 4096
-
-Name = tuple[str, str]  # the name of a root folder, and a path within it
-
-
-@dataclass(frozen=True)
-class Roots:
-    """Where one machine has a trial's files."""
-
-    directory: Path
-    # A `dirpath` or `save_dir` that the user set gets a subfolder, which is named from this one.
-    working_directory: Path | None = None
-    subfolder: str = ""
-    only: str | None = None  # the one file of `directory` that counts
-
-    @classmethod
-    def of(cls, task: Train, working_directory: Path | None) -> Roots:
-        return cls(task.directory, working_directory, f"{task.sweep_id}/{task.trial_id}")
-
-    def folders(self) -> list[Path]:
-        if self.working_directory is None:
-            return [self.directory]
-        base = self.working_directory.resolve()
-        listed = (
-            base / each
-            for each in TrialFiles(self.directory).other_folders()
-            if f"/{self.subfolder}/" in f"{each}/"
-        )
-        # What lies behind a link is this machine's own, and may be the other's too.
-        own = (each for each in listed if os.path.realpath(each) == os.path.normpath(each))
-        return [self.directory, *(self.working_directory / each.relative_to(base) for each in own)]
-
-    def files(self) -> dict[Name, Path]:
-        if self.only is not None:
-            return {("trial", self.only): self.directory / self.only}
-        found = {}
-        for folder in self.folders():
-            kind = "trial" if folder is self.directory else "working"
-            for parent, _, names in os.walk(folder):
-                for path in (Path(parent, name) for name in names):
-                    if not path.name.endswith(PARTIAL_SUFFIX) and path.is_file():
-                        found[kind, path.relative_to(self._root(kind)).as_posix()] = path
-        return found
-
-    def path(self, name: Name) -> Path:
-        kind, relative = name
-        _, is_own, below = relative.rpartition(f"/{self.subfolder}/")
-        if (
-            Path(relative).is_absolute()
-            or ".." in Path(below if is_own and kind != "trial" else relative).parts
-        ):
-            raise ValueError(f"{relative} is not within a trial's folders.")
-        return self._root(kind) / relative
-
-    def _root(self, kind: str) -> Path:
-        root = self.directory if kind == "trial" else self.working_directory
-        assert root is not None
-        return root
 
 
 class Piece(NamedTuple):
-    name: Name
+    name: str  # within the folder
     data: bytes | None  # None: the file is gone
     offset: int = 0
     is_last: bool = True
     extends: bool = False  # whether it adds to the file that the other side has
-
-
-def is_full(batch: list[Piece]) -> bool:
-    """Only the last of a `Sender`'s batches is not."""
-    return sum(len(piece.data or b"") for piece in batch) >= BATCH_BYTES
+    is_executable: bool = False
 
 
 class _Version(NamedTuple):
-    identity: tuple[int, int, int]  # inode, time of change and size
+    inode: int
+    time: int
+    size: int
     tail: int  # a checksum of its end, which tells a log that grew from one that was rewritten
 
 
+def files_in(folder: Path) -> dict[str, str]:
+    paths = filter(Path.is_file, folder.rglob("*"))
+    return {path.relative_to(folder).as_posix(): str(path) for path in paths}
+
+
 class Sender:
-    def __init__(self, roots: Roots) -> None:
-        self._roots = roots
-        self._sent: dict[Name, _Version] = {}
+    """`listing` gives the path of each file by its name. A file may move, and is not sent again."""
+
+    def __init__(self, listing: Callable[[], dict[str, str]]) -> None:
+        self._listing = listing
+        self._sent: dict[str, _Version] = {}
 
     def assume_sent(self) -> None:
         """The files came from the other side."""
-        for name, path in self._roots.files().items():
-            with path.open("rb") as file:
+        for name, path in self._listing().items():
+            with Path(path).open("rb") as file:
                 self._sent[name] = _version(file)
 
-    def batches(self) -> Iterator[list[Piece]]:
-        """All that has changed since the last time."""
-        batch = []
-        for piece in self._pieces():
+    def batches(self, is_in_use: bool = False) -> Iterator[list[Piece]]:
+        """What has changed since the last time.
+
+        While a trial uses the folder, its own files go only along with a new checkpoint, unless
+        they are logs. None counts as gone then, since it may just be moving.
+        """
+        batch: list[Piece] = []
+        size = 0
+        for piece in self._pieces(is_in_use):
             batch.append(piece)
-            if is_full(batch):
+            size += len(piece.data or b"")
+            if size >= BATCH_BYTES:
                 yield batch
-                batch = []
+                batch, size = [], 0
         if batch:
             yield batch
 
-    def _pieces(self) -> Iterator[Piece]:
+    def _pieces(self, is_in_use: bool) -> Iterator[Piece]:
         with ExitStack() as stack:
             files, checkpoints = self._snapshot(stack)
-            for name in sorted(files, key=lambda name: name[1].startswith("hpo-resume-")):
-                # It may be gone by now, or not be ours to read.
-                with (
-                    suppress(FileNotFoundError, PermissionError),
-                    checkpoints.get(name) or files[name].open("rb") as file,
-                ):
-                    yield from self._changes(name, file)
+            new = checkpoints.keys() - self._sent.keys()
+            sends_all = not is_in_use or any(map(_is_to_resume_from, new))
+            for name in sorted(files, key=_is_to_resume_from):
+                is_due = sends_all or _LOG.search(name) or name.startswith(("hpo-", "."))
+                if is_due and not name.endswith(PARTIAL_SUFFIX):
+                    # It may be gone by now, or not be ours to read.
+                    with (
+                        suppress(FileNotFoundError, PermissionError),
+                        checkpoints.get(name) or Path(files[name]).open("rb") as file,
+                    ):
+                        yield from self._changes(name, file)
         for name in self._sent.keys() - files.keys():
-            del self._sent[name]
-            yield Piece(name, None)
+            if not is_in_use or _CHECKPOINT.fullmatch(name):
+                del self._sent[name]
+                yield Piece(name, None)
 
-    def _snapshot(self, stack: ExitStack) -> tuple[dict[Name, Path], dict[Name, BinaryIO]]:
+    def _snapshot(self, stack: ExitStack) -> tuple[dict[str, str], dict[str, BinaryIO]]:
         """Checkpoints that are held open stay readable while the trial goes on and deletes them."""
+        files = self._listing()
         while True:
-            files = self._roots.files()
+            names, opened = set(filter(_CHECKPOINT.fullmatch, files)), None
             with suppress(FileNotFoundError):
-                ours = {name: path for name, path in files.items() if name[1].startswith("hpo-")}
-                opened = {name: stack.enter_context(p.open("rb")) for name, p in ours.items()}
-                # A listing that overlaps a save may have seen neither the old file nor the new.
-                if self._roots.only or {*ours.values()} >= _checkpoints(self._roots.directory):
-                    return files, dict(opened)
+                opened = {name: stack.enter_context(Path(files[name]).open("rb")) for name in names}
+            # A listing that overlaps a save may have seen neither the old file nor the new.
+            files = self._listing()
+            if opened is not None and names == set(filter(_CHECKPOINT.fullmatch, files)):
+                return files, dict(opened)
 
-    def _changes(self, name: Name, file: BinaryIO) -> Iterator[Piece]:
+    def _changes(self, name: str, file: BinaryIO) -> Iterator[Piece]:
         before, now = self._sent.get(name), _version(file)
         if before == now:
             return
-        offset, size = 0, now.identity[2]
-        if before and _GROWS_AT_ITS_END.search(name[1]):
-            inode, _, old_size = before.identity
-            if inode == now.identity[0] and old_size < size:
-                offset = old_size if _tail(file, old_size) == before.tail else 0
-        extends = offset > 0
-        for start in range(offset, max(size, 1), BATCH_BYTES):
-            data = os.pread(file.fileno(), min(BATCH_BYTES, size - start), start)
-            yield Piece(name, data, start, start + BATCH_BYTES >= size, extends)
+        offset = 0
+        may_have_grown = before and before.inode == now.inode and before.size < now.size
+        if before and may_have_grown and _LOG.search(name):
+            offset = before.size if _tail(file, before.size) == before.tail else 0
+        is_executable = bool(os.fstat(file.fileno()).st_mode & 0o100)
+        for start in range(offset, max(now.size, 1), BATCH_BYTES):
+            data = os.pread(file.fileno(), min(BATCH_BYTES, now.size - start), start)
+            is_last = start + BATCH_BYTES >= now.size
+            yield Piece(name, data, start, is_last, offset > 0, is_executable)
         self._sent[name] = now
 
 
-def _checkpoints(directory: Path) -> set[Path]:
-    return set(filter(Path.is_file, directory.glob("hpo-*.ckpt")))
+def _is_to_resume_from(name: str) -> bool:
+    return name.startswith("hpo-resume-")
 
 
 def _version(file: BinaryIO) -> _Version:
     status = os.fstat(file.fileno())
-    identity = (status.st_ino, status.st_mtime_ns, status.st_size)
-    return _Version(identity, _tail(file, status.st_size))
+    return _Version(status.st_ino, status.st_mtime_ns, status.st_size, _tail(file, status.st_size))
 
 
 def _tail(file: BinaryIO, size: int) -> int:
@@ -179,8 +136,8 @@ def _tail(file: BinaryIO, size: int) -> int:
 
 
 class Receiver:
-    def __init__(self, roots: Roots) -> None:
-        self._roots = roots
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._lock = threading.Lock()
         self._is_closed = False
         self._partial: Path | None = None
@@ -198,7 +155,9 @@ class Receiver:
                 self._partial.unlink()
 
     def _write(self, piece: Piece) -> None:
-        path = self._roots.path(piece.name)
+        if Path(piece.name).is_absolute() or ".." in Path(piece.name).parts:
+            raise ValueError(f"{piece.name} is not within {self.folder}.")
+        path = self.folder / piece.name
         if piece.data is None:
             return path.unlink(missing_ok=True)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -207,5 +166,7 @@ class Receiver:
         with (self._partial or path).open("ab" if piece.offset else "wb") as file:
             file.write(piece.data)
         if piece.is_last and self._partial is not None:
+            if piece.is_executable:
+                self._partial.chmod(0o700)
             self._partial.replace(path)
             self._partial = None
