@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_hpo.assessors import Assessor
+from lightning_hpo.config.auto.space import without_auto
 from lightning_hpo.config.sweep_file import SweepFile, opened
 from lightning_hpo.core.errors import SweepError
 from lightning_hpo.core.plain import plain
@@ -17,7 +18,7 @@ from lightning_hpo.executors.base import Metric
 from lightning_hpo.reporting.terminal.summary import summarize
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.samplers.base import Goal
-from lightning_hpo.space import Category, Parameters, read_space
+from lightning_hpo.space import Category, Parameters, space_or_empty
 from lightning_hpo.storage.results import BEST_WEIGHTS, share_statistics
 from lightning_hpo.sweep.settings import LIMIT_KEYS
 from lightning_hpo.workers.hardware import Gpus
@@ -109,16 +110,17 @@ def tune(
     )
     hyperopt.update(sampler=sampler, assessor=assessor)
     data = {"function": train, "follow_fit": follow_fit, "hyperopt": hyperopt}
-    sweep = SweepFile.read(data, Path(), num_workers)
-    trials = sweep.run(
-        gpus=gpus,
-        gpu_memory_limit=gpu_memory_limit,
-        output_directory=output_directory,
-        experiment_name=experiment_name,
-        random_seed=random_seed,
-        resume=resume,
-        accept_changes=accept_changes or None,
-    )
+    arguments = {
+        "gpus": gpus,
+        "gpu_memory_limit": gpu_memory_limit,
+        "output_directory": output_directory,
+        "experiment_name": experiment_name,
+        "random_seed": random_seed,
+        "resume": resume,
+        "accept_changes": accept_changes or None,
+    }
+    sweep = SweepFile.read(data, Path(), num_workers, arguments)
+    trials = sweep.run()
     trials = [trial | {"parameters": with_objects(trial["parameters"])} for trial in trials]
     results = Results(
         trials, sweep.executor.metric, getattr(sweep.executor, "folder", Path(output_directory))
@@ -147,8 +149,8 @@ def hyperopt(
     arguments.update(dataset=dataset, training_set=training_set, validation_set=validation_set)
     arguments.update(test_set=test_set, output_directory=output_directory)
     limits = {key: arguments.pop(key) for key in LIMIT_KEYS if arguments.get(key) is not None}
-    with opened(config, **limits) as sweep:
-        trials = sweep.run(**arguments)
+    with opened(config, None, arguments, **limits) as sweep:
+        trials = sweep.run()
     parent = Path(output_directory).expanduser()
     results = Results(trials, sweep.executor.metric, getattr(sweep.executor, "folder", parent))
     if not skip_save_hyperopt_statistics:
@@ -159,7 +161,7 @@ def hyperopt(
 
 def _object_finder(parameters: Parameters) -> Callable[[dict[str, Any]], dict[str, Any]]:
     """A sweep holds classes as their names and tuples as lists; this gives the originals back."""
-    space = read_space(parameters)
+    space = space_or_empty(without_auto(parameters))
     originals = {
         (name, repr(plain(value, ("parameters", name)))): value
         for name, dimension in space.dimensions.items()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lightning_hpo.config.auto.space import has_auto, is_auto
 from lightning_hpo.config.files import find_file
 from lightning_hpo.config.loader import load
 from lightning_hpo.core.errors import ConfigError, under
@@ -33,7 +34,7 @@ class HyperoptSection:
     def set_space(self, space: Any, spelling: str) -> None:
         """A space, or the name of a file with one. NNI's own paths are relative to `home`."""
         is_foreign = spelling != "parameters"
-        if isinstance(space, (str, os.PathLike)):
+        if isinstance(space, (str, os.PathLike)) and not is_auto(space):
             name = os.fspath(Path(space).expanduser())
             is_at_home = is_foreign and (self.home / name).is_file()
             try:
@@ -54,6 +55,8 @@ class HyperoptSection:
 
 
 def _mistake_in(space: Any) -> ConfigError | None:
+    if has_auto(space):  # it is read once that has been filled in
+        return None
     try:
         read_space(space)
     except ConfigError as error:

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.config.assembly import assemble
+from lightning_hpo.config.auto.choosing import settle_auto
+from lightning_hpo.config.auto.space import has_auto
 from lightning_hpo.config.dialects import autogl, ludwig, nni
 from lightning_hpo.config.files import find_file_in_word, with_included
 from lightning_hpo.config.loader import load
@@ -43,9 +45,17 @@ class SweepFile:
 
     @classmethod
     def read(
-        cls, data: Any, home: Path, num_workers: int | None = None, **limits: Any
+        cls,
+        data: Any,
+        home: Path,
+        num_workers: int | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        **limits: Any,
     ) -> SweepFile:
-        """Files that it names are looked for in the working directory, and then in `home`."""
+        """Files that it names are looked for in the working directory, and then in `home`.
+
+        `arguments` go to `execute`, but for those that are None.
+        """
         if not isinstance(data, Mapping):
             raise ConfigError("expected the sections `model`, `trainer` and `hyperopt`.")
         config = with_included(known_keys(data, [str(key).lower() for key in data]), home)
@@ -71,16 +81,18 @@ class SweepFile:
             section.keys |= limits
             if num_workers is not None:
                 section.executor_options["num_workers"] = num_workers
+        given = section.arguments | {n: v for n, v in (arguments or {}).items() if v is not None}
+        if has_auto(section.keys.get("parameters")):
+            settle_auto(config, section, given)
+        with under("hyperopt"):
             executor = assemble(section)
-        return cls(config | {"hyperopt": section.keys}, executor, section.arguments)
+        return cls(config | {"hyperopt": section.keys}, executor, given)
 
-    def run(self, **arguments: Any) -> list[dict[str, Any]]:
-        """`arguments` go to `execute`, but for those that are None."""
-        given = self.arguments | {name: v for name, v in arguments.items() if v is not None}
+    def run(self) -> list[dict[str, Any]]:
         sampler = self.executor.hyperopt_sampler
         if getattr(sampler, "seed", 0) is None:  # a user's executor would not see to it
-            sampler.seed = seed_of(self.config, given.get("random_seed"))
-        return self.executor.execute(self.config, **given)
+            sampler.seed = seed_of(self.config, self.arguments.get("random_seed"))
+        return self.executor.execute(self.config, **self.arguments)
 
     def settings(self) -> dict[str, Any]:
         """The `hyperopt` section with its defaults filled in."""
@@ -91,10 +103,15 @@ class SweepFile:
 
 
 @contextmanager
-def opened(source: Any, num_workers: int | None = None, **limits: Any) -> Iterator[SweepFile]:
+def opened(
+    source: Any,
+    num_workers: int | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    **limits: Any,
+) -> Iterator[SweepFile]:
     """The sweep of a config or a file. A mistake that is found within gets the file's line."""
     if not isinstance(source, (str, os.PathLike)):
-        yield SweepFile.read(source, Path(), num_workers, **limits)
+        yield SweepFile.read(source, Path(), num_workers, arguments, **limits)
         return
     document = load(path := Path(source).expanduser())
     folders = [str(path.absolute().parent), str(Path.cwd())]
@@ -105,6 +122,6 @@ def opened(source: Any, num_workers: int | None = None, **limits: Any) -> Iterat
             k: v for k, v in data.items() if k not in document.templates or k.lower() in _SECTIONS
         }
     try:
-        yield SweepFile.read(data, path.parent, num_workers, **limits)
+        yield SweepFile.read(data, path.parent, num_workers, arguments, **limits)
     except ConfigError as error:
         raise ConfigError(document.explain(error)) from None

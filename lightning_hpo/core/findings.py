@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+UNNAMED = "score"  # the metric of a plain loop that reports a bare number
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -15,7 +17,7 @@ class Findings:
         monitors: The metrics that its checkpoints and early stopping follow, with their goals.
         metrics: The names of what it logs when it validates.
         optimizer: The values of each of its optimisers' numeric settings, such as "lr".
-        validation_batch_sizes: Of its validation loaders.
+        validation_batch_sizes: Of the first batch of each validation loader.
         steps: How many optimiser steps a whole run takes.
         epochs: How many epochs.
     """

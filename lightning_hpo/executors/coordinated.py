@@ -16,6 +16,7 @@ from lightning_hpo.assessors import Assessor
 from lightning_hpo.core.arguments import split_templates
 from lightning_hpo.core.checks import boolean, integer, keyword, known_keys, mapping, number
 from lightning_hpo.core.errors import ConfigError, under
+from lightning_hpo.core.findings import Findings
 from lightning_hpo.core.goal import default_goals
 from lightning_hpo.core.metrics import curve_names, logged_names, parse_metrics, parse_split
 from lightning_hpo.core.plain import plain
@@ -39,6 +40,7 @@ from lightning_hpo.sweep.settings import (
     read_shared_paths,
 )
 from lightning_hpo.sweep.spec import Resume, SweepSpec
+from lightning_hpo.sweep.survey import survey
 from lightning_hpo.sweep.warm_start import earlier_configurations
 from lightning_hpo.workers.base import Workers
 from lightning_hpo.workers.hardware import DeviceRequest, Gpus
@@ -129,6 +131,49 @@ class CoordinatedExecutor(HyperoptExecutor):
                 and `warm_start`, which override the config's.
         """
         began = time.monotonic()
+        spec = self._spec(
+            config,
+            dataset=dataset,
+            training_set=training_set,
+            validation_set=validation_set,
+            test_set=test_set,
+            gpus=gpus,
+            gpu_memory_limit=gpu_memory_limit,
+            output_directory=output_directory,
+            experiment_name=experiment_name,
+            random_seed=random_seed,
+            resume=resume,
+            accept_changes=accept_changes,
+            **kwargs,
+        )
+        self._latest = SweepRun(spec, began)
+        with self._open_workers(spec) as workers:
+            return self._latest.run(workers)
+
+    def survey(self, config: Mapping[str, Any], **arguments: Any) -> Findings:
+        """Start the program as it is written, and see what it has. See `execute` for arguments."""
+        spec = self._spec(config, **arguments)
+        spec = dataclasses.replace(spec, job=dataclasses.replace(spec.job, is_survey=True))
+        with self._open_workers(spec) as workers:
+            return survey(spec, workers)
+
+    def _spec(
+        self,
+        config: Mapping[str, Any],
+        *,
+        dataset: Any = None,
+        training_set: Any = None,
+        validation_set: Any = None,
+        test_set: Any = None,
+        gpus: Gpus = None,
+        gpu_memory_limit: float | None = None,
+        output_directory: str | os.PathLike[str] = "results",
+        experiment_name: str = "hyperopt",
+        random_seed: int | None = None,
+        resume: Resume = False,
+        accept_changes: bool = False,
+        **kwargs: Any,
+    ) -> SweepSpec:
         base = trial_config(config, random_seed)
         section = self._section(config) | known_keys(kwargs, (*EXECUTE_KEYS, *ARGUMENTS))
         resume = section.get("model_resume_path") or resume
@@ -136,8 +181,8 @@ class CoordinatedExecutor(HyperoptExecutor):
             raise ConfigError("The sampler has handed out all of its samples; make a new one.")
         if gpu_memory_limit is not None:
             gpu_memory_limit = number(gpu_memory_limit, "gpu_memory_limit", least=1)
-        parameters, templates = split_templates(section.get("parameters"))
-        parameters = getattr(self.hyperopt_sampler, "parameters", parameters)
+        parameters = getattr(self.hyperopt_sampler, "parameters", section.get("parameters"))
+        parameters, templates = split_templates(parameters)
         space, settings = self._space(parameters), self._settings(section, parameters)
         data = read_data(base, dataset, training_set, validation_set, test_set)
         job = Job(
@@ -150,7 +195,7 @@ class CoordinatedExecutor(HyperoptExecutor):
         earlier = []
         if (source := section.get("warm_start")) is not None:
             earlier = earlier_configurations(source, space, job.scoring.curve_names, settings.goal)
-        spec = SweepSpec(
+        return SweepSpec(
             job=job,
             settings=settings,
             parameters=parameters,
@@ -168,9 +213,6 @@ class CoordinatedExecutor(HyperoptExecutor):
             accept_changes=accept_changes,
             shared_paths=read_shared_paths(section.get("shared_paths") or []),
         )
-        self._latest = SweepRun(spec, began)
-        with self._open_workers(spec) as workers:
-            return self._latest.run(workers)
 
     def _section(self, config: Mapping[str, Any]) -> dict[str, Any]:
         with under("hyperopt"):

@@ -17,7 +17,9 @@ from lightning_hpo import current
 from lightning_hpo.compat import private
 from lightning_hpo.compat.namespaces import in_each
 from lightning_hpo.core.errors import ConfigError
-from lightning_hpo.runtime.messages import Ended, Outcome
+from lightning_hpo.runtime import hugging_face, survey
+from lightning_hpo.runtime.messages import TRAINS_TWICE, Ended, Outcome
+from lightning_hpo.runtime.options.patching import adapting
 from lightning_hpo.runtime.random_state import random_state
 from lightning_hpo.runtime.session import Session
 from lightning_hpo.runtime.view.outside import keep_outside_folders_apart
@@ -35,7 +37,8 @@ class Follower:
     """`on_news` is called whenever the session may have come to an outcome."""
 
     def __init__(self, session: Session, on_news: Callable[[], None] = lambda: None) -> None:
-        self._session, self._on_news = session, on_news
+        self.session, self._on_news = session, on_news
+        self.is_reported_for = False  # whether we have called `report` on the code's behalf
         self.pid, task = os.getpid(), session.task
         self.trial = current.CurrentTrial(
             task.trial_id, task.directory, task.parameters, session.job.program.seed
@@ -50,28 +53,36 @@ class Follower:
                 for stage in _STAGES:
                     wrapped = self._wrapped(getattr(kind, stage))
                     undo.enter_context(mock.patch.object(kind, stage, wrapped))
+            undo.enter_context(adapting({"transformers.trainer": hugging_face.adapt}, self))
             yield
 
     def report(self, value: Any, horizon: int | None, weights: Any) -> None:
-        with self._step():
-            self._session.report(value, horizon, weights)
+        with self.step():
+            if self.is_reported_for:
+                raise ConfigError(TRAINS_TWICE)
+            self.session.report(value, horizon, weights)
+
+    def report_for_code(self, value: Any, horizon: int | None, weights: Any) -> None:
+        self.is_reported_for = True
+        with self.step():
+            self.session.report(value, horizon, weights)
 
     @contextmanager
-    def _step(self) -> Iterator[None]:
-        if self._session.is_cut_short:  # the code has caught our Unwind
+    def step(self) -> Iterator[None]:
+        if self.session.is_cut_short:  # the code has caught our Unwind
             raise Unwind
         try:
             yield
         except (Exception, SystemExit) as error:
-            self._session.fail(error)
+            self.session.fail(error)
             raise
         finally:
             self._on_news()
-        if self._session.is_cut_short:
+        if self.session.is_cut_short:
             raise Unwind
 
     def _wrapped(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        session = self._session
+        session = self.session
 
         @functools.wraps(method)
         def wrapper(trainer: Trainer, *arguments: Any, **options: Any) -> Any:
@@ -80,16 +91,16 @@ class Follower:
                     return method(trainer, *arguments, **options)
                 current.join_trial()
                 return getattr(trainer, method.__name__)(*arguments, **options)
-            with self._step():
+            with self.step():
                 self._make_room_for(trainer)
             is_followed = method.__name__ == "fit" and session.job.program.follows_fit
             if is_followed and not private.is_only_tuning(trainer):
                 call = inspect.signature(method).bind(trainer, *arguments, **options)
-                with self._step():
+                with self.step():
                     return self._fit(trainer, method, call)
             result = method(trainer, *arguments, **options)
             if method.__name__ == "test":
-                with self._step():
+                with self.step():
                     session.take_test_score(trainer)
             return result
 
@@ -97,7 +108,7 @@ class Follower:
 
     def _make_room_for(self, trainer: Trainer) -> None:
         """Keep a Trainer clear of other trials' files and processes."""
-        session = self._session
+        session = self.session
         if not session.job.program.owns_its_process:
             if trainer.world_size != session.ranks:
                 raise ConfigError(
@@ -105,6 +116,8 @@ class Follower:
                     f"{session.ranks}. Make `gpus_per_trial` and `devices` agree."
                 )
             private.use_existing_ranks(trainer)
+        if session.job.is_survey and trainer.loggers:
+            trainer.loggers = [survey.QuietLogger()]
         session.runs.attach(trainer)
         for store in session.runs.stores(trainer):
             session.view.share(store)
@@ -120,7 +133,7 @@ class Follower:
         The trial that fills a cache may draw random numbers that later ones do not, and so get
         another split. It starts once more, and then finds the cache as they do.
         """
-        session, state = self._session, random_state()
+        session, state = self.session, random_state()
         with locked(session.task.sweep_directory / "data.lock"), session.view.sharing():
             yield
         if (
@@ -136,7 +149,7 @@ class Follower:
             call.arguments["ckpt_path"] = path
             fit(*call.args, **call.kwargs)
 
-        session, given = self._session, call.arguments.get("ckpt_path")
+        session, given = self.session, call.arguments.get("ckpt_path")
         if given not in (None, "last", "best", "hpc") and not session.view.is_own(given):
             raise ConfigError(
                 f"`fit` is told to resume from {given}, so every trial would go on with that run's "
@@ -154,5 +167,5 @@ class Follower:
             if hasattr(callback, "save_config") and hasattr(callback, "parser"):
                 callback.overwrite = True  # the trial's own, when it goes on after a crash
                 if trainer.is_global_zero:
-                    with replacing(self._session.files.cli_config, sync=False) as file:
+                    with replacing(self.session.files.cli_config, sync=False) as file:
                         file.write(callback.parser.dump(callback.config, skip_none=False).encode())

@@ -45,4 +45,5 @@ class Job:
     scoring: Scoring
     options: LudwigOptions = field(default_factory=LudwigOptions)
     trust_checkpoints: bool = False
+    is_survey: bool = False  # whether a run ends as soon as its `Findings` are known
     torch_settings: dict[str, Any] = field(default_factory=dict)  # the caller's

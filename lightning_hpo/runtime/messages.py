@@ -9,6 +9,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
+from lightning_hpo.core.findings import Findings
 from lightning_hpo.core.trial import Decision, Schedule
 from lightning_hpo.runtime.placement import DeviceFault, Gpu, Placement, Usage
 from lightning_hpo.runtime.view import Project
@@ -175,6 +176,7 @@ class Outcome(Enum):
     MISCONFIGURED = auto()  # which ends the sweep, unless some other trial has worked
     FATAL = auto()  # which ends it in any case
     DISK_TROUBLE = auto()
+    SURVEYED = auto()
 
 
 _CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
@@ -189,6 +191,7 @@ class Ended:
     score: float | None = None  # on the training or the test split, or as the code returned it
     stats: dict[str, Any] = field(default_factory=dict)  # what was logged on those splits
     guide: str | None = None  # as in `Task`
+    findings: Findings | None = None
     device_fault: DeviceFault | None = None
     usage: Usage | None = None
 

@@ -13,8 +13,9 @@ from pytorch_lightning import Trainer
 
 from lightning_hpo.core.checks import integer
 from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.findings import Findings
 from lightning_hpo.core.trial import Decision
-from lightning_hpo.runtime import logged
+from lightning_hpo.runtime import logged, survey
 from lightning_hpo.runtime.accelerators import Accelerator
 from lightning_hpo.runtime.channel import Channel
 from lightning_hpo.runtime.failures import diagnose
@@ -50,6 +51,8 @@ class Session:
         name = f"{self.task.sweep_id}-{self.task.trial_id}"
         self.runs = LoggerRuns(self.task.directory, name, self.task.parameters)
         self.before_training: Callable[[], None] = lambda: None
+        # The values of the script's options, or of the config, by the names that would tune them.
+        self.present_options: Callable[[], dict[str, Any]] = dict
         self.ended: Ended | None = None  # once that is known
         self._callback: TrialCallback | None = None
         self._loop_curve: list[float] = []
@@ -72,6 +75,10 @@ class Session:
 
     def fit(self, trainer: Trainer, fit_from: Callable[[Path | None], None]) -> None:
         """`fit_from` calls `trainer.fit`, from our checkpoint if it is given one."""
+        if self.job.is_survey:
+            surveyor = survey.Surveyor(self.job.scoring.is_metric_named)
+            self.end_survey(surveyor.survey(trainer, fit_from))
+            return
         if self.job.scoring.may_be_returned and self.task.guide is None and not self._loop_curve:
             self._returned.observe(trainer, fit_from)
             return
@@ -82,6 +89,11 @@ class Session:
         callback = TrialCallback(self.job, self.task, self.reporter, self.weights, self.runs)
         self._callback = callback
         self.ended = callback.follow(trainer, fit_from)
+
+    def end_survey(self, findings: Findings) -> None:
+        options = survey.plain_options(self.present_options())
+        findings = dataclasses.replace(findings, options=options)
+        self.ended = Ended(Outcome.SURVEYED, findings=findings)
 
     @property
     def awaits_test(self) -> bool:
@@ -111,6 +123,9 @@ class Session:
     def report(self, value: Any, horizon: int | None, weights: torch.nn.Module | None) -> None:
         """A value from the user's own loop."""
         scoring = self.job.scoring
+        if self.job.is_survey:
+            self.end_survey(survey.of_a_report(value))
+            return
         if self._callback is not None or self._returned.has_observed:
             raise ConfigError(TRAINS_TWICE)
         if self.task.fraction < 1 or scoring.split != "validation":

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from lightning_hpo.core.arguments import split_templates
 from lightning_hpo.core.checks import known_keys, mapping, take
 from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.space.builder import SpaceBuilder
@@ -27,8 +28,8 @@ class _Entry(NamedTuple):
 def read_space(parameters: Parameters) -> Space:
     """The space that `parameters` spells. Raises ConfigError, with the key of the mistake."""
     builder = SpaceBuilder()
-    parameters = as_data(parameters)
     with under("parameters"):
+        parameters, _ = split_templates(as_data(parameters))
         entries = list(_entries(parameters))
         if not entries:
             raise ConfigError("name at least one parameter to tune.")

@@ -48,14 +48,19 @@ def _last_written(folder: Path) -> float:
 def create(parent: Path, name: str) -> Path:
     """A new sweep folder: `name` or, if that is taken, `name-2` and so on."""
     parent.mkdir(parents=True, exist_ok=True)
-    # Past the newest, so that the highest number is the newest even after some were deleted.
-    for number in itertools.count(max(_numbered(parent, name), default=0) + 1):
-        folder = parent / (name if number == 1 else f"{name}-{number}")
-        with suppress(FileExistsError):
+    while True:
+        folder = next_folder(parent, name)
+        with suppress(FileExistsError):  # another sweep was quicker
             folder.mkdir()
-            break
-    (folder / JOURNAL).mkdir()
-    return folder
+            (folder / JOURNAL).mkdir()
+            return folder
+
+
+def next_folder(parent: Path, name: str) -> Path:
+    """Past the newest, so that the highest number is the newest even after some were deleted."""
+    numbers = itertools.count(max(_numbered(parent, name), default=0) + 1)
+    folders = (parent / (name if number == 1 else f"{name}-{number}") for number in numbers)
+    return next(folder for folder in folders if not os.path.lexists(folder))
 
 
 def newest(parent: Path, name: str) -> Path | None:

@@ -51,7 +51,8 @@ class PreparedSweep:
 def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
     """The folder is held within. A mistake leaves no new folder, and changes no old one."""
     with ExitStack() as stack:
-        folder, state = resuming.folder_to_resume(spec), SweepState(keeps_metrics=False)
+        folder = resuming.folder_to_resume(spec.resume, spec.output_directory, spec.name)
+        state = SweepState(keeps_metrics=False)
         if folder is not None:
             stack.enter_context(held(folder))
             state = SweepState.read(folder, keeps_metrics=False)
@@ -63,7 +64,7 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
         with tempfile.TemporaryDirectory(prefix="lightning-hpo-") as scratch:
             project = old_code
             if project is None or takes_changes:
-                project = _copy_project(spec, Path(scratch, CODE))
+                project = copy_project(spec, Path(scratch, CODE))
             checked = _check(spec, workers, project, Path(scratch, "check"))
             study = _study(spec, checked)
             header = _header(spec, study, checked, workers.ranks)
@@ -76,7 +77,7 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
             if folder is None:
                 stack.enter_context(held(folder := resuming.new_folder(spec)))
             if project is not old_code:
-                project = _copy_project(spec, folder / CODE)
+                project = copy_project(spec, folder / CODE)
 
         say(f"{workers.describe()}\nWriting to {folder}")
         sweep_id = state.header and state.header.id
@@ -90,7 +91,7 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
         yield sweep
 
 
-def _copy_project(spec: SweepSpec, copy: Path) -> Project:
+def copy_project(spec: SweepSpec, copy: Path) -> Project:
     words = spec.job.program.command_words
     return Project.take(copy, sys.path, words, spec.shared_paths, spec.output_directory)
 

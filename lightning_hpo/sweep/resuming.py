@@ -11,7 +11,7 @@ from lightning_hpo.storage import folder as folders
 from lightning_hpo.storage.encoding import decode, encode
 from lightning_hpo.storage.events import SweepStarted
 from lightning_hpo.storage.journal import JOURNAL
-from lightning_hpo.sweep.spec import SweepSpec
+from lightning_hpo.sweep.spec import Resume, SweepSpec
 
 _MUST_MATCH = (
     "parameters",
@@ -27,15 +27,15 @@ _MUST_MATCH = (
 _UNSET = "(not set)"
 
 
-def folder_to_resume(spec: SweepSpec) -> Path | None:
+def folder_to_resume(resume: Resume, parent: Path, name: str) -> Path | None:
     """With nothing to resume, the sweep starts, so that a requeued job needs only one command."""
-    if isinstance(spec.resume, bool):
-        return folders.newest(spec.output_directory, spec.name) if spec.resume else None
-    folder = Path(spec.resume).expanduser().absolute()
+    if isinstance(resume, bool):
+        return folders.newest(parent, name) if resume else None
+    folder = Path(resume).expanduser().absolute()
     if folders.is_sweep(folder):
         return folder
     if folder.is_file() or any(folder.glob("*")):
-        raise SweepError(f"{spec.resume} is not a sweep's folder: it has no journal.")
+        raise SweepError(f"{resume} is not a sweep's folder: it has no journal.")
     return None
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from lightning_hpo.core.errors import ConfigError
-from lightning_hpo.core.findings import Findings
+from lightning_hpo.core.findings import UNNAMED, Findings
 from lightning_hpo.core.goal import implied_goal
 from lightning_hpo.core.metrics import split_and_rest
 
-UNNAMED = "score"  # a number that a plain loop reports
 _COUNTERS = ("step", "global_step", "epoch")  # monitored to keep the latest few checkpoints
 
 

@@ -21,17 +21,23 @@ _NOT_TRAINING = re.compile(r"(^|[._])(val|valid|validation|eval|test|predict|spl
 
 def has_auto(parameters: Any) -> bool:
     specs = parameters.values() if isinstance(parameters, Mapping) else [parameters]
-    return any(map(_is_auto, specs))
+    return any(map(is_auto, specs))
+
+
+def without_auto(parameters: Any) -> Any:
+    if not isinstance(parameters, Mapping):
+        return parameters
+    return {name: spec for name, spec in parameters.items() if not is_auto(spec)}
 
 
 def filled(parameters: Any, findings: Findings, metrics: Sequence[str]) -> dict[str, Any]:
     """The `parameters` of a sweep, with a range wherever they say `auto`."""
-    if _is_auto(parameters):
+    if is_auto(parameters):
         return choose_space(findings, metrics)
     ranges = {}
     for name, spec in parameters.items():
         with under(name):
-            ranges[name] = _range_of(name, findings) if _is_auto(spec) else spec
+            ranges[name] = _range_of(name, findings) if is_auto(spec) else spec
     return ranges
 
 
@@ -79,7 +85,7 @@ def _is_held(kind: Kind, value: float, findings: Findings) -> bool:
 def _changes_loss(kind: Kind, name: str, value: float, findings: Findings) -> bool:
     if kind is BATCH_SIZE:  # a summed or a contrastive loss depends on the size of its batches
         sizes = findings.validation_batch_sizes
-        is_apart = sizes is not None and all(size % value for size in sizes)
+        is_apart = sizes is not None and all(size > value and size % value for size in sizes)
         return not (is_apart or "train" in last_part(name))
     is_the_optimisers = kind.setting and (not findings.optimizer or _is_held(kind, value, findings))
     return kind.changes_loss and not is_the_optimisers
@@ -115,7 +121,7 @@ def _plain_name(name: str) -> str:
     return name.lstrip("+").replace(".init_args.", ".").replace("-", "_")
 
 
-def _is_auto(spec: Any) -> bool:
+def is_auto(spec: Any) -> bool:
     return isinstance(spec, str) and spec.strip().lower() == AUTO
 
 

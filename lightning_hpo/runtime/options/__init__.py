@@ -8,12 +8,15 @@ Only words change, so the respelt command gives the same values when it is run a
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from lightning_hpo import current
 from lightning_hpo.core.arguments import Command
 from lightning_hpo.runtime.options import (
     for_absl,
@@ -25,13 +28,13 @@ from lightning_hpo.runtime.options import (
     for_tyro,
 )
 from lightning_hpo.runtime.options.command_line import CommandLine
-from lightning_hpo.runtime.options.patching import Adapter, adapting
+from lightning_hpo.runtime.options.patching import Adapter, Patch, adapting
 
 __all__ = ["CommandLine", "environment_for", "passing_values"]
 
 _VARIABLE = "LIGHTNING_HPO_VALUES"
 _USAGE_ERROR = 2  # the exit code of all these libraries
-_ADAPTERS: dict[str, Adapter] = {
+_ADAPTERS: dict[str, Adapter[CommandLine]] = {
     "absl.flags._flagvalues": for_absl.adapt,
     "argparse": for_argparse.adapt,
     "click.core": for_click.adapt,
@@ -91,4 +94,22 @@ def watch_from_the_start() -> None:
     words, argument, arguments, parameters, folder = json.loads(os.environ[_VARIABLE])
     command = Command(tuple(words), argument, arguments)
     watching = passing_values(command, parameters, Path(folder), lambda words: None)
-    _from_the_start.append(_until_exit.enter_context(watching))
+    line = _until_exit.enter_context(watching)
+    line.on_problem = _tell_the_sweep
+    _from_the_start.append(line)
+    # Unlike Lightning, Hugging Face's Trainer has no entry point through which to join the trial.
+    _until_exit.enter_context(adapting({"transformers.trainer": _joining}, None))
+
+
+def _tell_the_sweep() -> None:
+    """A first report has the values verified, and so ends the sweep with the problem."""
+    if current.follower is None:
+        current.report(math.nan)
+
+
+def _joining(module: ModuleType, _: None) -> list[Patch]:
+    def create(original: Any, *arguments: Any, **keywords: Any) -> None:
+        current.join_trial()
+        original(*arguments, **keywords)
+
+    return [Patch(module.Trainer, "__init__", create)]

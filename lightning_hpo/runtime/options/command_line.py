@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from lightning_hpo.core.arguments import Command, as_text, spread
 from lightning_hpo.core.checks import suggest
-from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.errors import ConfigError, FatalConfigError
 from lightning_hpo.runtime.options.comparing import is_same
 from lightning_hpo.runtime.options.grammar import Grammar, find, join, split
 from lightning_hpo.runtime.options.option import Option, Spelling
@@ -62,6 +62,7 @@ class CommandLine:
     ) -> None:
         self.present: dict[str, Any] = {}
         self.on_respelt = on_respelt
+        self.on_problem: Callable[[], None] = lambda: None
         self.words = command.for_trial(parameters, folder)
         self.arguments = list(_arguments(command, parameters))
         self.complaint = ""  # the last thing that a parser found fault with
@@ -89,7 +90,12 @@ class CommandLine:
             raise self._problem from None
 
     def refuse(self, name: str, problem: str) -> NoReturn:
-        self._problem = self._problem or ConfigError(problem, ("hyperopt", "parameters", name))
+        self._raise(FatalConfigError(problem, ("hyperopt", "parameters", name)))
+
+    def _raise(self, problem: FatalConfigError) -> NoReturn:
+        if self._problem is None:
+            self._problem = problem
+            self.on_problem()
         raise self._problem from None
 
     def _refuse_unknown(self) -> None:
@@ -197,8 +203,7 @@ class CommandLine:
         self._refuse_unknown()
         values = ", ".join(f"{each.name}={as_text(each.value)}" for each in arguments)
         problem = f"the script refused its arguments, with {values}. {complaint}"
-        self._problem = ConfigError(problem, ("command",))
-        raise self._problem from None
+        self._raise(FatalConfigError(problem, ("command",)))
 
     def parse(
         self,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -42,7 +41,7 @@ def adapt(module: ModuleType, line: CommandLine) -> list[Patch]:
         line.present = known  # the declared options leave out the arguments of chosen classes
         if is_own:
             for level_parser, _, level in _levels(parser, config):
-                line.note(_settable(level_parser, level))
+                line.note(settable(level_parser, level).items())
         return config
 
     parser_class = module.ArgumentParser
@@ -70,15 +69,14 @@ def _grammar(parser: Any) -> Grammar:
     return Grammar(options, subcommands_of(parser, lambda name, inner: _grammar(inner)), nested)
 
 
-def _settable(parser: Any, level: Any) -> Iterator[tuple[str, Any]]:
+def settable(parser: Any, level: Any) -> dict[str, Any]:
     """The values of a parser, but for those that `link_arguments` computes."""
     links = parser._links_group._group_actions if hasattr(parser, "_links_group") else []
     computed = {references.short_name(link.target[0]) for link in links}
     values = level.as_dict()
     values.pop(values.get("subcommand"), None)
-    for name, value in leaves(values):
-        if references.short_name(name) not in computed:
-            yield references.short_name(name), value
+    named = ((references.short_name(name), value) for name, value in leaves(values))
+    return {name: value for name, value in named if name not in computed}
 
 
 def _levels(parser: Any, config: Any, prefix: str = "") -> list[tuple[Any, str, Any]]:

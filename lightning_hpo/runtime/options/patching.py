@@ -9,9 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, NamedTuple
-
-from lightning_hpo.runtime.options.command_line import CommandLine
+from typing import Any, NamedTuple, TypeVar
 
 
 class Patch(NamedTuple):
@@ -22,16 +20,17 @@ class Patch(NamedTuple):
     wrapper: Callable[..., Any]
 
 
-Adapter = Callable[[ModuleType, CommandLine], list[Patch]]
+Watcher = TypeVar("Watcher")
+Adapter = Callable[[ModuleType, Watcher], list[Patch]]
 
 
 @contextmanager
-def adapting(adapters: Mapping[str, Adapter], line: CommandLine) -> Iterator[None]:
+def adapting(adapters: Mapping[str, Adapter[Watcher]], watcher: Watcher) -> Iterator[None]:
     """Apply each adapter to the module of its name, now or as soon as that is imported."""
     with ExitStack() as undo:
 
         def adapt(module: ModuleType) -> None:
-            for patch in adapters[module.__name__](module, line):
+            for patch in adapters[module.__name__](module, watcher):
                 original = getattr(patch.owner, patch.name)
                 undo.callback(setattr, patch.owner, patch.name, original)
                 setattr(patch.owner, patch.name, _around(original, patch.wrapper))

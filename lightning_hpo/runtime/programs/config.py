@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from lightning_hpo.core.overrides import merged
 from lightning_hpo.runtime.job import Scoring
 from lightning_hpo.runtime.messages import Checked
+from lightning_hpo.runtime.options.for_jsonargparse import settable
 from lightning_hpo.runtime.programs.base import Program
 from lightning_hpo.runtime.programs.pickled import Pickled
 
@@ -59,7 +60,9 @@ class ConfigProgram(Program):
         config["trainer"] |= session.accelerator.trainer_options(config["trainer"])
         if options.skip_save_log:
             config["trainer"]["logger"] = False
-        trainer, model, datamodule = _builder().build(config, _builder().parse(config))
+        parsed = _builder().parse(config)
+        session.present_options = lambda: settable(_builder().parser(config), parsed)
+        trainer, model, datamodule = _builder().build(config, parsed)
         if options.model_load_path:
             load_initial_weights(model, options.model_load_path)
         trainer.fit(model, **data_for_fit(given, datamodule))

@@ -78,6 +78,7 @@ class ScriptProgram(Program):
         task = session.task
         with passing_values(self.command, task.parameters, task.directory, on_respelt) as line:
             session.before_training = line.verify
+            session.present_options = lambda: line.present
             yield
             line.verify()
 

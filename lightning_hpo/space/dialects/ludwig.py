@@ -12,7 +12,7 @@ from typing import Any
 from lightning_hpo.core.checks import boolean, integer, keyword, known_keys, mapping, number
 from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.space.builder import MOST_DIMENSIONS, SpaceBuilder
-from lightning_hpo.space.dimensions import Dimension, Integer
+from lightning_hpo.space.dimensions import Dimension, Float, Integer
 from lightning_hpo.space.ranges import bounded, category, normal, required, rounded, stepped
 from lightning_hpo.space.shapes import Shape
 
@@ -33,10 +33,13 @@ _UNREAD_BESIDE_SPACE = ("type", "scale", "steps", "base")
 
 
 def read(builder: SpaceBuilder, name: str, spec: Mapping[str, Any]) -> Shape:
-    keys = known_keys(spec, (*_ALL_KEYS, "length"))
+    keys = known_keys(spec, (*_ALL_KEYS, "length", "limits"))
     keys = {key: value for key, value in keys.items() if value is not None}
     length = keys.pop("length", None)
+    limits = keys.pop("limits", None)
     dimension = _dimension(keys)
+    if limits is not None:
+        _check_limits(limits, keys, dimension)
     if length is None:
         return builder.single(name, dimension)
     if isinstance(length, Mapping):
@@ -50,6 +53,17 @@ def read(builder: SpaceBuilder, name: str, spec: Mapping[str, Any]) -> Shape:
             parent, length_of, most = builder.length_from(length)
         return builder.list_of(name, [dimension] * most, [parent], length_of)
     return builder.list_of(name, [dimension] * integer(length, "length", 1, MOST_DIMENSIONS))
+
+
+def _check_limits(limits: Any, spec: Mapping[str, Any], dimension: Dimension) -> None:
+    """They say how far a sweep may move the range outwards."""
+    if not isinstance(dimension, (Float, Integer)) or "low" not in spec or "base" in spec:
+        raise ConfigError("goes only with a plain `low` and `high`.", ("limits",))
+    if not isinstance(limits, (list, tuple)) or len(limits) != 2:
+        raise ConfigError(f"expected [least, most], got {limits!r}.", ("limits",))
+    with under("limits"):
+        ends = dict(zip(("least", "most"), limits, strict=True))
+        bounded(ends, dimension.log, isinstance(dimension, Integer))
 
 
 def _dimension(spec: dict[str, Any]) -> Dimension:

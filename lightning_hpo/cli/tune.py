@@ -1,0 +1,117 @@
+"""The `tune` command: writes a sweep file for a script, and runs it."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import shlex
+from pathlib import Path
+from typing import Any
+
+from lightning_hpo.cli.sweep import add_running_options, execute_options, given, run_file
+from lightning_hpo.core.arguments import python_target
+from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.text import say
+
+_HEADING = """\
+# Written by `lightning-hpo tune`. Edit it freely, and run it with `lightning-hpo sweep`.
+# A range moves outwards, as far as its `limits`, when the best value lies at its edge.
+"""
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser(
+        "tune",
+        help="tune a training script, with no sweep file",
+        usage="%(prog)s [options] -- python train.py [its own options]",
+    )
+    add = parser.add_argument
+    add("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="as you would run it alone")
+    add("--metric", metavar="NAME", help="(default: what it checkpoints by, or val_loss)")
+    add("--goal", metavar="minimize|maximize", help="(default: as the script or the name says)")
+    add("--budget", type=float, metavar="N", help="training, in whole runs (default: 10)")
+    add("--time-limit", metavar="TIME", help="seconds, or such as 30m or 2h")
+    add("--dry-run", action="store_true", help="write the sweep file, and stop")
+    add_running_options(parser)
+    parser.set_defaults(run=_tune)
+
+
+def _tune(arguments: argparse.Namespace) -> int:
+    from lightning_hpo.config.sweep_file import SweepFile
+    from lightning_hpo.sweep.resuming import folder_to_resume
+
+    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not words:
+        raise ConfigError("Give a command, as in: lightning-hpo tune -- python train.py")
+    options = execute_options(arguments, _name_of(words))
+    parent, name = Path(options["output_directory"]).expanduser(), options["experiment_name"]
+    arguments.experiment_name = name
+    limits = given(arguments, ("budget", "time_limit"))
+    section = given(arguments, ("metric", "goal")) | limits
+
+    folder = folder_to_resume(options.get("resume", False), parent, name)
+    file = folder and folder.with_name(f"{folder.name}.yaml")
+    if file is None or not _holds_command(file, words):
+        data = {"command": words, "hyperopt": section | {"parameters": "auto"}}
+        chosen = SweepFile.read(data, Path(), arguments.workers, options).config["hyperopt"]
+        file = _write(parent, name, _sweep_text(words, chosen, arguments.random_seed))
+    say(f"The sweep file is {file}")
+    if arguments.dry_run:
+        say(f"To run it: lightning-hpo sweep {shlex.quote(str(file))}")
+        return 0
+    return run_file(file, arguments, **section)
+
+
+def _name_of(words: list[str]) -> str:
+    target = python_target(words)
+    if target is not None and target.is_module:
+        return target.name.rpartition(".")[2]
+    scripts = (word for word in words if word.endswith((".py", ".sh")))
+    return Path(next(scripts, words[0])).stem
+
+
+def _holds_command(file: Path, words: list[str]) -> bool:
+    from lightning_hpo.config.loader import load
+    from lightning_hpo.sweep.programs import command_words
+
+    data = load(file).data if file.is_file() else None
+    return isinstance(data, dict) and command_words(data.get("command")) == words
+
+
+def _sweep_text(words: list[str], section: dict[str, Any], seed: int | None) -> str:
+    import yaml
+
+    def line(key: str, value: Any, indent: int) -> str:
+        text = yaml.safe_dump([key, value], default_flow_style=True, sort_keys=False, width=10**6)
+        quoted_key = yaml.safe_dump([key], default_flow_style=True, width=10**6)[1:-2]
+        return f"{'  ' * indent}{quoted_key}: {text[len(quoted_key) + 3 : -2]}\n"
+
+    keys = (key for key in ("metric", "goal", "budget", "time_limit") if key in section)
+    return "".join(
+        [
+            _HEADING,
+            line("command", shlex.join(words), 0),
+            "" if seed is None else line("seed_everything", seed, 0),
+            "hyperopt:\n",
+            *(line(key, section[key], 1) for key in keys),
+            "  parameters:\n",
+            *(line(name, spec, 2) for name, spec in section["parameters"].items()),
+        ]
+    )
+
+
+def _write(parent: Path, name: str, text: str) -> Path:
+    """Beside the folder that the sweep will get. A file that the user may have edited stays."""
+    from lightning_hpo.storage.folder import next_folder
+
+    folder = next_folder(parent, name)
+    for number in itertools.count(1):
+        file = parent / (f"{folder.name}.yaml" if number == 1 else f"{folder.name}.{number}.yaml")
+        if not file.exists() or file.read_bytes() == text.encode():
+            break
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(text.encode())
+    except OSError as error:
+        raise ConfigError(f"{file} cannot be written: {error.strerror}.") from None
+    return file
