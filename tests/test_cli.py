@@ -1,4 +1,4 @@
-import dataclasses
+import functools
 import subprocess
 import sys
 import sysconfig
@@ -9,8 +9,9 @@ from sweeps import EXAMPLES, FOLDER, events, finish, saved_results, start
 
 from lightning_hpo import ConfigError, SerialExecutor
 from lightning_hpo.cli import main
+from lightning_hpo.config import sweep_file
 from lightning_hpo.config.loader import load
-from lightning_hpo.config.sweep_file import SweepFile
+from lightning_hpo.config.section import HyperoptSection
 
 pytestmark = pytest.mark.usefixtures("own_import_path")
 SWEEP = """\
@@ -109,12 +110,8 @@ def test_options_override_the_file_and_an_executor_needs_no_folder(capsys, monke
     def execute(executor, config, **options):
         return [{"parameters": options, "metric_score": 0.25}]
 
-    def read(*arguments):
-        filed = {"gpus": "3", "random_seed": 7}
-        return dataclasses.replace(read_as_usual(*arguments), arguments=filed)
-
-    read_as_usual = SweepFile.read
-    monkeypatch.setattr(SweepFile, "read", read)
+    filed = functools.partial(HyperoptSection, arguments={"gpus": "3", "random_seed": 7})
+    monkeypatch.setattr(sweep_file, "HyperoptSection", filed)
     monkeypatch.setattr(SerialExecutor, "execute", execute)
     assert sweep(SWEEP) == 0
     assert "0.25" in capsys.readouterr().out
