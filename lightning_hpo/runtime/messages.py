@@ -108,6 +108,7 @@ class Role:
     gpus: tuple[Gpu, ...] | None  # None: all that are visible
     ranks: int = 1
     rendezvous: str | None = None  # a file through which launched ranks find each other
+    is_spare: bool = False  # whether it was started before its trial was known
 
 
 @dataclass(frozen=True)

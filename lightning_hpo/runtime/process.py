@@ -55,7 +55,8 @@ def serve(ticket: Ticket, job: Job | None) -> NoReturn:
             role.gpus, ticket.rank, role.ranks, notify=lambda text: channel.send(Told(text))
         )
         _for_ever.enter_context(accelerator.claim())
-        accelerator.warm_up()  # this process may be a spare, whose trial is not known yet
+        if role.is_spare and not job.program.trains_in_a_child:
+            accelerator.warm_up()
     request = channel.receive(Start, Check, FindGpus)
     if isinstance(request, Start):
         os.environ[current.TRIAL_VARIABLE] = str(ticket)

@@ -56,6 +56,7 @@ class Session:
         self.ended: Ended | None = None  # once that is known
         self._callback: TrialCallback | None = None
         self._loop_curve: list[float] = []
+        self._loop_steps = 0
         self._returned = ReturnedScore(job, self.reporter, self.weights, self.files)
 
     @property
@@ -120,6 +121,12 @@ class Session:
         if self.job.options.skip_save_model and trainer.is_global_zero:
             self.files.remove("best")
 
+    def count_step(self) -> None:
+        """An optimizer has taken a step. A Trainer that we follow counts its own batches."""
+        if self._callback is None:
+            self._loop_steps += 1
+            self.reporter.show_progress(self._loop_steps)
+
     def report(self, value: Any, horizon: int | None, weights: torch.nn.Module | None) -> None:
         """A value from the user's own loop."""
         scoring = self.job.scoring
@@ -141,7 +148,7 @@ class Session:
         step = len(self._loop_curve)
         report = Report(values, step, integer(horizon, "horizon", least=1) if horizon else None)
         self._returned.module = weights
-        verdict = self.reporter.send(report, work_done=step)
+        verdict = self.reporter.send(report, work_done=self._loop_steps or step)
         wants_weights = verdict.save_weights and not self.job.options.skip_save_model
         if wants_weights and weights is not None and self.rank == 0:
             self.weights.keep_module(weights, step)

@@ -12,6 +12,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.runtime.accelerators import after_each_step
 from lightning_hpo.runtime.following import Follower
 from lightning_hpo.runtime.job import THREAD_VARIABLES
 from lightning_hpo.runtime.libraries import ImportLog
@@ -74,6 +75,8 @@ def _following(session: Session, follower: Follower) -> Iterator[None]:
         undo.enter_context(thread_pools().limit(limits=threads))
         torch.set_num_threads(threads)
         session.accelerator.cap(session.placement.memory_mb)
+        if session.placement.gpus:
+            undo.enter_context(after_each_step(session.count_step))
         undo.enter_context(guarding_saves(session.view))
         undo.enter_context(follower.following())
         yield

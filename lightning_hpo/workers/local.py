@@ -18,7 +18,7 @@ from lightning_hpo.runtime.messages import (
     Waiting,
     Wake,
 )
-from lightning_hpo.runtime.placement import host_memory_mb
+from lightning_hpo.runtime.placement import Usage, host_memory_mb
 from lightning_hpo.workers.base import Handler
 from lightning_hpo.workers.hardware import DeviceRequest, Host
 from lightning_hpo.workers.machine import MachineWorkers
@@ -43,6 +43,7 @@ class LocalWorkers(MachineWorkers):
         self._memory = MemoryGuard(self._host)
         self._waiting: set[int] = set()
         self._victim: int | None = None  # killed for memory, and not yet gone
+        self._oom_kills = self._host.oom_kills()
         self._review_at = 0.0
 
     def _ask(self, request: FindGpus | Check) -> Any:
@@ -76,7 +77,10 @@ class LocalWorkers(MachineWorkers):
         if received is None:
             return
         trial_id, message = received
-        if isinstance(message, Waiting):
+        if isinstance(message, Usage) and self._packer.must_start_again(trial_id, message):
+            cause = "It was refused GPU memory, so it starts again with a GPU to itself."
+            self.kill(trial_id, Ended(Outcome.DISPLACED, cause))
+        elif isinstance(message, Waiting):
             self._waiting.add(trial_id)
             self._memory.add_waiting(trial_id, self._size_mb(trial_id))
         elif isinstance(message, Ended):
@@ -84,6 +88,8 @@ class LocalWorkers(MachineWorkers):
             self._memory.remove(trial_id)
             if trial_id == self._victim:
                 self._victim = None
+            if message.outcome is Outcome.KILLED:
+                self._shed_after_oom_kill()
         verdict = self._pass_on(handle, trial_id, message)
         if verdict is not None:
             self._supervisor.answer(trial_id, verdict)
@@ -103,6 +109,12 @@ class LocalWorkers(MachineWorkers):
 
     def _size_mb(self, trial_id: int) -> float:
         return host_memory_mb(list(self._supervisor.processes(trial_id)))
+
+    def _shed_after_oom_kill(self) -> None:
+        """The kernel may act before we do, when memory goes quickly."""
+        before, self._oom_kills = self._oom_kills, self._host.oom_kills()
+        if self._oom_kills > before:
+            self._packer.shed_worker()
 
     def _free_memory_at_once(self) -> None:
         sizes_mb = {trial_id: self._size_mb(trial_id) for trial_id in self._placements}

@@ -94,7 +94,7 @@ class Supervisor:
             else:
                 self._end(group, None)
         for gpus in wanted:
-            self._launch(gpus, ranks)
+            self._launch(gpus, ranks, is_spare=True)
 
     def _spares(self) -> list[ProcessGroup]:
         return [each for each in self._groups.values() if not (each.request or each.is_closing)]
@@ -139,14 +139,16 @@ class Supervisor:
         with suppress(OSError, AttributeError), socket.socket(socket.AF_UNIX) as caller:
             caller.connect(self._address)  # which wakes the thread that accepts
 
-    def _launch(self, gpus: tuple[Gpu, ...] | None, ranks: int) -> ProcessGroup:
+    def _launch(
+        self, gpus: tuple[Gpu, ...] | None, ranks: int, is_spare: bool = False
+    ) -> ProcessGroup:
         number = next(self._numbers)
         count, rendezvous = 1 if self._job.program.owns_its_process else ranks, None
         if count > 1:
             rendezvous = Path(tempfile.gettempdir(), f"lightning-hpo-{secrets.token_hex(8)}")
             self._rendezvous.append(rendezvous)
         tickets = (Ticket(self._address, self._key, number, rank) for rank in range(count))
-        role = Role(gpus, ranks, rendezvous and str(rendezvous))
+        role = Role(gpus, ranks, rendezvous and str(rendezvous), is_spare)
         self._groups[number] = ProcessGroup(role, list(map(self._launcher.launch, tickets)))
         return self._groups[number]
 

@@ -46,6 +46,11 @@ class Program(ABC):
         return {}
 
     @property
+    def trains_in_a_child(self) -> bool:
+        """Whether the trial's own process only starts another, and so needs no GPU itself."""
+        return False
+
+    @property
     def command_words(self) -> tuple[str, ...]:
         return ()
 

@@ -41,6 +41,10 @@ class ScriptProgram(Program):
         }
 
     @property
+    def trains_in_a_child(self) -> bool:
+        return python_target(list(self.command.words)) is None
+
+    @property
     def command_words(self) -> tuple[str, ...]:
         return self.command.words
 

@@ -106,12 +106,12 @@ class Slots:
         return max(int(min(share, most, self._host.most_threads)), 1)
 
     def spares_for(self, device: Device) -> int:
-        """One for each empty slot, and some for the trials that will end or be added next."""
+        """Enough to fill it at first. Then some for the trials that will end or be added next."""
         count = self.counts()[device]
         ahead = math.ceil(count / 4)
         if self.is_measured and device.concurrency.is_rising:
             ahead = max(ahead, min(count, self.most_on(device) - count))
-        return max(count - len(device.running), 0) + ahead
+        return ahead if device.residents else max(count, ahead)
 
     def shed(self) -> bool:
         """Run one trial fewer than now. False if there is only one."""
