@@ -81,7 +81,7 @@ def swapping(swap_in, swap_out, in_place):
     ],
 )
 def test_swapped_weights_are_kept_as_they_were_scored(swap, is_large, tmp_path, monkeypatch):
-    monkeypatch.setattr(weights, "_ALWAYS_COPIED_BYTES", 0 if is_large else sys.maxsize)
+    monkeypatch.setattr(weights, "_SMALL_BYTES", 0 if is_large else sys.maxsize)
     monkeypatch.setattr(weights, "_GRACE_SECONDS", 1e9)
     files = TrialFiles(tmp_path)
     scores = fit(Steady, BestWeights(files), swapping(*swap))

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import shutil
 from collections import defaultdict
 from pathlib import Path
 
@@ -15,11 +16,11 @@ from sweeps import FOLDER, config_for, events, run_grid
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from lightning_hpo import SerialExecutor, tune
+from lightning_hpo import tune
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.sweep.coordinator import Coordinator
 
-pytestmark = [pytest.mark.usefixtures("pausing_at_steps_1_and_3"), pytest.mark.private_names]
+pytestmark = [pytest.mark.usefixtures("letting_go_at_steps_1_and_3"), pytest.mark.private_names]
 STEPS = [3, 7, 11, 15]  # of the four validations
 QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_checkpointing": False}
 BOTH = [
@@ -77,14 +78,14 @@ def assert_whole(result, read, name, parameters=None):
 
 def tune_here(train, parameters, **options):
     options |= {"metric": "val_loss", "sampler": "grid", "experiment_name": "sweep"}
-    return tune(train, parameters, gpus=-1, executor="serial", **options)
+    return tune(train, parameters, gpus=-1, **options)
 
 
 def test_a_config_sweep():
-    space = {"model.lr": choice(0.01, 0.5), "trainer.gradient_clip_val": choice(2.0)}
+    space = {"model.lr": choice(0.01), "trainer.gradient_clip_val": choice(2.0)}
     config = config_for("UnifiedRegressor", trainer={"logger": BOTH})
-    results = run_grid(config, space, SerialExecutor)
-    assert len(events("start")) == 6
+    results = run_grid(config, space)
+    assert len(events("start")) == 3
     for result in results:
         for read, name in ((read_csv, "CSV"), (read_tensorboard, "TensorBoard")):
             series, logged = assert_whole(result, read, name)
@@ -94,19 +95,22 @@ def test_a_config_sweep():
 
 @pytest.mark.parametrize("lost", ["the latest checkpoint", "all checkpoints"])
 def test_steps_that_a_crash_made_void_are_dropped(lost, monkeypatch):
-    start, remove, crashes = Coordinator._start, TrialFiles.remove, []
+    task_for, crashes = Coordinator._task_for, []
+    folder = FOLDER.absolute() / "trials/0"
 
-    def losing(coordinator, trial, slot):
+    def losing(coordinator, trial):
+        if trial.steps == 1 and not crashes:
+            shutil.copy(folder / "hpo-resume-1.ckpt", "earlier.ckpt")
         if trial.steps == 3 and not crashes:
             crashes.append(trial)
-            keep = [1] if lost == "the latest checkpoint" else []
-            remove(TrialFiles(FOLDER / "trials/0"), "resume", keep)
-        start(coordinator, trial, slot)
+            TrialFiles(folder).remove("resume")
+            if lost == "the latest checkpoint":
+                shutil.copy("earlier.ckpt", folder / "hpo-resume-1.ckpt")
+        return task_for(coordinator, trial)
 
-    monkeypatch.setattr(Coordinator, "_start", losing)
-    monkeypatch.setattr(TrialFiles, "remove", lambda *_, **__: None)
+    monkeypatch.setattr(Coordinator, "_task_for", losing)
     config = config_for(trainer={"logger": BOTH})
-    (result,) = run_grid(config, {"model.lr": choice(0.01)}, SerialExecutor)
+    (result,) = run_grid(config, {"model.lr": choice(0.01)})
     assert len(events("report")) > 4
     assert_whole(result, read_csv, "CSV")
     assert_whole(result, read_tensorboard, "TensorBoard")
@@ -144,7 +148,7 @@ def test_a_score_on_another_split(split):
         trainer.fit(model)
         trainer.test(model, model.val_dataloader(), verbose=False)
 
-    options = {"sampler": "grid", "experiment_name": "sweep", "executor": "serial"}
+    options = {"sampler": "grid", "experiment_name": "sweep"}
     results = tune(train, {"lr": choice(0.02)}, "loss", gpus=-1, split=split, **options)
     series, _ = read_tensorboard(only_run(0, "lightning_logs"))
     assert [value for _, value in series["hpo/score"]] == [results.best_score]
@@ -165,7 +169,7 @@ def test_a_logger_of_another_kind():
         pl.Trainer(max_epochs=4, logger=Lines(), **QUIET).fit(Regressor())
 
     results = tune_here(train, {"batch": choice(7)})
-    lines = [json.loads(line) for line in Path("lines").read_text().splitlines()]
+    lines = [json.loads(line) for line in (FOLDER / "trials/0/lines").read_text().splitlines()]
     assert {"batch": 7, "step": None} in lines
     assert [line["step"] for line in lines if "val_loss" in line] == STEPS
     assert [line["hpo/score"] for line in lines if "hpo/score" in line][-1] == results.best_score

@@ -1,144 +1,150 @@
-"""A paused trial must give exactly what it would have given unpaused."""
+"""A trial that waits, is let go or is killed computes what its code would compute alone."""
 
-import csv
+import os
+import shutil
+import signal
 from pathlib import Path
 
 import pytest
 import pytorch_lightning as pl
+import stateful
 import torch
-from lightning_hpo.runtime.runner import Runner
-from lightning_hpo.runtime.saving import _moved
-from sweeps import config_for
+from models import Troublemaker
+from stateful import CASES, Training, case
+from sweeps import FOLDER, config_for, events, pause_at, run_grid, saved_results
+from test_checkpoints import Persistent, Yielding
 
-from lightning_hpo.core.overrides import merged
-from lightning_hpo.core.trial import Decision
-from lightning_hpo.runtime.messages import Job, Outcome, Report, Seat, Train, Verdict
-from lightning_hpo.storage.checkpoints import TrialFiles
-from lightning_hpo.sweep.programs import pickled_code
+from lightning_hpo import current_trial, tune
+from lightning_hpo.runtime.recovery import Checkpointer, UnfaithfulCheckpoint
 
-pytestmark = pytest.mark.private_names
-
-
-def train(config, name, pause_at=(), metric="val_loss", moves=False):
-    """The curve, the last weights, and the steps at which it paused."""
-    files = TrialFiles(Path(name).absolute())
-    files.directory.mkdir()
-    curve, pauses = [], []
-
-    def tell(message):
-        if isinstance(message, Report):
-            curve.append(message.value)
-            pause = message.can_pause and round(message.epoch) in pause_at
-            return Verdict(Decision.PAUSE if pause else Decision.CONTINUE, True, None)
-
-    job = Job({"seed_everything": 1, **config}, (metric,), None, (), pickled_code({}, []))
-    while True:
-        step = files.resume_step(at_most=len(curve))
-        task = Train(0, {}, Path(name), name, files.directory, step, 0, True, 1, None)
-        torch.manual_seed(len(curve))
-        ended = Runner(job, Seat(), tell).serve(task)
-        assert ended.error is None, ended.error
-        if ended.outcome is not Outcome.PAUSED:
-            last = torch.load(files.checkpoint("best", len(curve)), weights_only=False)
-            return curve, last["state_dict"], pauses
-        pauses.append(len(curve))
-        if moves:
-            files = TrialFiles(files.directory.rename(Path(f"{name}-{len(curve)}").absolute()))
+pytestmark = [pytest.mark.private_names, pytest.mark.usefixtures("importable_tests")]
+ALL = CASES | {"a generator": case(Yielding), "persistent workers": case(Persistent)}
 
 
-def callback(name, **arguments):
-    return {"class_path": f"pytorch_lightning.callbacks.{name}", "init_args": arguments}
+def build(name, *callbacks):
+    model_class, own, options = ALL[name]
+    pl.seed_everything(0, verbose=False)
+    stateful.TALLY["batches"] = stateful.Hoarder.calls = 0
+    callbacks = [*(make() for make in own), *callbacks]
+    options = stateful.QUIET | {"max_epochs": 4} | options
+    return pl.Trainer(callbacks=callbacks, **options), model_class()
 
 
-def assert_pausing_changes_nothing(config, pause_at=(1, 3), pauses=2, **options):
-    curve, weights, _ = train(config, "unbroken", **options)
-    paused_curve, paused_weights, paused_at = train(config, "paused", pause_at, **options)
-    assert len(paused_at) == pauses
-    assert paused_curve == curve
-    torch.testing.assert_close(paused_weights, weights, rtol=0, atol=0)
+def curve_alone(name):
+    curve = []
+
+    def note(trainer, model):
+        if not trainer.sanity_checking:
+            curve.append(trainer.callback_metrics["val_loss"].item())
+
+    trainer, model = build(name, pl.callbacks.LambdaCallback(on_validation_end=note))
+    trainer.fit(model)
     return curve
 
 
-CASES = {
-    "plain": {},
-    "other namespace": {"model": "UnifiedRegressor"},
-    "cosine": {"scheduler": "cosine"},
-    "one cycle": {"scheduler": "one_cycle"},
-    "plateau": {"scheduler": "plateau"},
-    "max_steps": {"epochs": -1, "scheduler": "one_cycle", "trainer": {"max_steps": 22}},
-    "accumulation": {"trainer": {"accumulate_grad_batches": 3}},
-    "two validations an epoch": {"trainer": {"val_check_interval": 0.5}},
-    "validation before the epoch's end": {"trainer": {"val_check_interval": 3}},
-    "reloaded loaders": {"trainer": {"reload_dataloaders_every_n_epochs": 1}},
-    "limited batches": {"trainer": {"limit_train_batches": 2}},
-    "min_epochs": {"trainer": {"min_epochs": 5}},
-    "the loader's generator": {"own_generator": True},
-    "loader workers": {"loader_workers": 1},
-    "persistent workers": {"loader_workers": 1, "persistent": True},
-    "hooks that set things up": {"model": "SelfStarter"},
-    "float64": {"trainer": {"precision": "64-true"}},
-    "bfloat16": {"trainer": {"precision": "bf16-mixed"}},
-    "weight averaging": {"trainer": {"callbacks": [callback("WeightAveraging")]}},
-    "accumulation schedule": {
-        "trainer": {"callbacks": [callback("GradientAccumulationScheduler", scheduling={2: 2})]}
-    },
-}
+def fit(parameters):
+    trainer, model = build(parameters["case"])
+    trainer.fit(model)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_pausing_is_exact(case):
-    if case == "weight averaging" and not hasattr(pl.callbacks, "WeightAveraging"):
-        pytest.skip("It came with Lightning 2.6.")
-    assert len(assert_pausing_changes_nothing(config_for(**{"epochs": 6} | CASES[case]))) >= 5
+def sweep(train, names, **options):
+    """The results by the case's name."""
+    space = {"case": {"type": "category", "values": names}}
+    options |= {"sampler": "grid", "gpus": -1, "experiment_name": "sweep"}
+    tune(train, space, "val_loss", "minimize", **options)
+    return {each["parameters"]["case"]: each for each in saved_results()}
 
 
-def test_with_a_validation_every_other_epoch():
-    config = config_for(epochs=6, trainer={"check_val_every_n_epoch": 2})
-    assert_pausing_changes_nothing(config, pause_at=(2, 4))
+def steps_reported(result):
+    return [each["step"] for each in events("report") if each["trial"] == result["trial_id"]]
 
 
-def test_without_validation():
-    config = config_for(epochs=5, trainer={"limit_val_batches": 0})
-    assert_pausing_changes_nothing(config, metric="train_loss")
+def test_waiting_keeps_even_what_no_checkpoint_can(monkeypatch):
+    pause_at((1, 3), monkeypatch)
+    for name, result in sweep(fit, ["a generator", "persistent workers"]).items():
+        assert result["curve"] == curve_alone(name)
+        assert steps_reported(result) == [1, 2, 3, 4]
 
 
-def test_early_stopping_keeps_its_count_and_ends_the_trial_rather_than_a_pause():
-    stopping = callback("EarlyStopping", monitor="val_loss", min_delta=100, patience=3)
-    config = config_for(epochs=9, trainer={"callbacks": [stopping]})
-    assert len(assert_pausing_changes_nothing(config, pause_at=(2, 3, 4))) == 4
+def test_a_trial_that_is_let_go_goes_on_or_trains_again(monkeypatch, capsys):
+    pause_at((2,), monkeypatch, lets_go=True)
+    results = sweep(fit, ["state of many types", "steps", "a generator"])
+    assert "model.factors" in "".join(capsys.readouterr())
+    for name, result in results.items():
+        assert result["curve"] == curve_alone(name)
+        again = [1, 2] if name == "a generator" else []
+        assert steps_reported(result) == [*again, *range(1, len(result["curve"]) + 1)]
 
 
-def test_the_users_checkpoints_and_logs_are_unbroken():
-    keeping = callback("ModelCheckpoint", monitor="val_loss", save_top_k=2)
-    logger = {"class_path": "CSVLogger", "init_args": {"save_dir": "logs"}}
-    config = merged(config_for(epochs=6), {"trainer": {"callbacks": [keeping], "logger": logger}})
-    assert_pausing_changes_nothing(config)
+def test_a_signal_in_mid_epoch_loses_no_batch():
+    def train(parameters):
+        batches = current_trial().folder / "batches"
 
-    def files(name):
-        root = Path("logs", name)
-        return {path.relative_to(root) for path in root.rglob("*")}
+        def after_batch(trainer, *_):
+            with batches.open("a") as file:
+                file.write("x")
+            if batches.stat().st_size == 8:
+                os.kill(os.getpid(), signal.SIGTERM)
 
-    def table(name):
-        (path,) = Path("logs", name).rglob("metrics.csv")
-        return list(csv.DictReader(path.read_text().splitlines()))
+        callback = pl.callbacks.LambdaCallback(on_train_batch_end=after_batch)
+        trainer, model = build(parameters["case"], callback)
+        trainer.fit(model)
 
-    assert files("paused") == files("unbroken")
-    assert sum(path.suffix == ".ckpt" for path in files("paused")) == 2
-    assert table("paused") == table("unbroken") != []
-
-
-def test_a_model_checkpoint_keeps_its_best_when_the_trials_folder_moves():
-    keeping = callback("ModelCheckpoint", monitor="val_loss", mode="max")
-    config = config_for(trainer={"callbacks": [keeping]})
-    assert_pausing_changes_nothing(config, moves=True)
-    kept = [
-        [path.name for path in Path(name).glob("checkpoints/*")]
-        for name in ("unbroken", "paused-3")
-    ]
-    assert kept[0] == kept[1] != []
+    results = sweep(train, ["a stream", "persistent workers"])
+    assert results["a stream"]["curve"] == curve_alone("a stream")
+    for name, result in results.items():
+        assert (FOLDER / f"trials/{result['trial_id']}/batches").stat().st_size == 12
+        assert result.get("recovered", False) == (name == "persistent workers")
+    assert len(events("start")) == 4
 
 
-def test_a_model_checkpoint_keeps_its_best_when_its_own_folder_moves():
-    state = {"dirpath": "/a/ck", "best_k_models": {"/a/ck/1.ckpt": 0.5}, "monitor": "/a/ckx"}
-    moved = {"dirpath": "/b", "best_k_models": {"/b/1.ckpt": 0.5}, "monitor": "/a/ckx"}
-    assert _moved(state, "/a/ck", "/b") == moved
+def test_no_checkpoint_passes_the_disk_limit(monkeypatch):
+    pause_at((2,), monkeypatch, lets_go=True)
+    (result,) = sweep(fit, ["accumulation"], disk_limit=1e-4).values()
+    assert steps_reported(result) == [1, 2, 1, 2, 3, 4]
+
+
+def test_ddp_ranks_go_on_from_mid_epoch(monkeypatch):
+    options = {"devices": 2, "strategy": "ddp", "val_check_interval": 1}
+    config = config_for(epochs=2, trainer=options)
+    space = {"model.lr": {"type": "category", "values": [0.05]}}
+    (unbroken,) = run_grid(config, space, execute={"experiment_name": "unbroken"})
+    pause_at((1, 3), monkeypatch, lets_go=True)
+    (result,) = run_grid(config, space)
+    assert result["curve"] == unbroken["curve"]
+    assert steps_reported(result) == [1, 2, 3, 4]
+    assert len(events("start")) == 3
+
+
+def test_a_checkpoint_of_format_1_goes_on_if_that_is_accepted():
+    released = Path(__file__).parent / "fixtures/version_1/results/sweep/trials/8/hpo-resume-5.ckpt"
+    path, told = Path(shutil.copy(released, ".")), []
+
+    def resume(accept_unreadable):
+        model, trainer = Troublemaker(), pl.Trainer(max_epochs=6, **stateful.QUIET)
+        Checkpointer(trainer, trust=False).resume(
+            path,
+            lambda path: trainer.fit(model, ckpt_path=path),
+            accept_unreadable,
+            lambda names: told.append((names, trainer.global_step, torch.get_rng_state())),
+        )
+        return trainer
+
+    with pytest.raises(UnfaithfulCheckpoint, match="format 1"):
+        resume(False)
+    saved = torch.load(path, weights_only=False)
+    assert resume(True).global_step == saved["global_step"] * 6 // 5
+    ((names, step, random_state),) = told
+    assert names
+    assert step == saved["global_step"]
+    assert torch.equal(random_state, saved["lightning_hpo"]["ranks"][0]["torch"])
+
+
+def test_max_time_counts_what_was_spent_before():
+    training = Training(case(max_epochs=2, max_time={"hours": 1}))
+    training.run([4])
+    checkpoint = torch.load(training.path, weights_only=False)
+    checkpoint["callbacks"]["Timer"]["time_elapsed"]["train"] = 3600
+    torch.save(checkpoint, training.path)
+    training.run(resume=True)
+    assert training.trainer.global_step == 5

@@ -37,6 +37,8 @@ def direct_wandb(logger: Any, run_id: str | None, name: str) -> None:
     """Go on with this run or start a new one, even if the user named a run for all trials."""
     logger._id, logger._name = run_id, _named(logger._name, name)
     logger._wandb_init.update(id=run_id, name=logger._name, resume="allow")
+    if logger._experiment is not None:
+        logger.experiment.name = logger._name
 
 
 def finish_wandb(logger: Any, exit_code: int) -> None:

@@ -101,6 +101,12 @@ def around_validation(
     surround(trainer.fit_loop.epoch_loop.val_loop, "run", before, after)
 
 
+def on_sigterm(trainer: Trainer, action: Callable[[], None]) -> None:
+    """Run `action` where Lightning would arrange to leave the next `fit` without a checkpoint."""
+    connector: Any = trainer._signal_connector
+    connector._sigterm_notifier_fn = lambda *_: action()
+
+
 def is_sharded(trainer: Trainer) -> bool:
     return isinstance(trainer.strategy, _SHARDING)
 

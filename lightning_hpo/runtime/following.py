@@ -146,7 +146,9 @@ class Follower:
 
     def _fit(self, trainer: Trainer, fit: Callable[..., Any], call: inspect.BoundArguments) -> None:
         def fit_from(path: Path | None) -> None:
-            call.arguments["ckpt_path"] = path
+            # What is left of the user's own paths leads to a file that this trial has written.
+            own = None if given in ("last", "best", "hpc") else given
+            call.arguments["ckpt_path"] = path or own
             fit(*call.args, **call.kwargs)
 
         session, given = self.session, call.arguments.get("ckpt_path")

@@ -37,6 +37,12 @@ class EpochMeans:
                 total, count = self._sums.get(name, (0.0, 0))
                 self._sums[name] = total + value.detach().float(), count + 1
 
+    def state_dict(self) -> dict[str, tuple[float, int]]:
+        return {name: (float(total), count) for name, (total, count) in self._sums.items()}
+
+    def load_state_dict(self, state_dict: dict[str, tuple[float, int]]) -> None:
+        self._sums = dict(state_dict)
+
     def end_epoch(self, trainer: Trainer) -> dict[str, float]:
         """All that is logged, with the epoch's means in place of those values."""
         sums, self._sums = self._sums, {}

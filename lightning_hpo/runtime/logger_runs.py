@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -40,9 +41,19 @@ class LoggerRuns:
         self._earlier = json.loads(self._file.read_bytes()) if self._file.exists() else {}
         self._attached: dict[str, Any] = {}
         self._has_begun = False
+        # For a run that opens before `attach`: Comet's always does, and W&B's by `logger.watch`.
+        self._variables: dict[str, str] = {}
+        if "CometLogger.1" in self._earlier:
+            self._variables["COMET_EXPERIMENT_KEY"] = self._earlier["CometLogger.1"]
+        if "WandbLogger.1" in self._earlier:
+            self._variables["WANDB_RUN_ID"] = self._earlier["WandbLogger.1"]
+            self._variables["WANDB_RESUME"] = "allow"
+        os.environ.update(self._variables)
 
     def attach(self, trainer: Trainer) -> None:
         """Call this before each `fit`, `validate` and `test`, when the loggers have yet to open."""
+        while self._variables:
+            os.environ.pop(self._variables.popitem()[0], None)
         for key, logger in self._new_loggers(trainer):
             self._attached[key], version = logger, self._earlier.get(key)
             if isinstance(logger, _WANDB):
@@ -78,6 +89,7 @@ class LoggerRuns:
                 for logger in _file_loggers(trainer):
                     log_files.rewind(logger, log_files.EMPTY)
             versions = {key: logger.version for key, logger in self._attached.items()}
+            versions = {key: each for key, each in versions.items() if each is not None}
             with replacing(self._file, sync=False) as file:
                 file.write(json.dumps(self._earlier | versions).encode())
         self._has_begun = True
@@ -111,12 +123,14 @@ class LoggerRuns:
                 log_files.rewind(logger, place)
 
     def close(self, exit_code: int = 0) -> None:
-        """End the runs that would otherwise end only as the interpreter exits."""
+        """End the runs, as the trial leaves its process."""
         for logger in self._attached.values():
             if isinstance(logger, _WANDB):
                 internals.finish_wandb(logger, exit_code)
             elif isinstance(logger, _COMET):
                 internals.finish_comet(logger)
+            elif exit_code == 0:  # Lightning does not, for a trial that is let go
+                logger.finalize("finished")
 
     def stores(self, trainer: Trainer) -> list[Path]:
         """The local files and folders in which the loggers keep the runs of all trials."""

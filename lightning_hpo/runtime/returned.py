@@ -129,7 +129,7 @@ class ReturnedScore:
         """Under the name of `step`, by which the sweep looks for them."""
         is_earlier = not is_same(score, curve[-1]) and any(is_same(score, v) for v in curve)
         if not is_earlier and self.trainer is not None:
-            self._weights.keep(self.trainer, step)
+            self._weights.keep(self.trainer, step, as_validated=is_same(score, curve[-1]))
         elif not is_earlier and self.module is not None:
             self._weights.keep_module(self.module, step)
         elif self.has_observed or not is_same(score, curve[step - 1]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from pytorch_lightning import LightningModule, Trainer
 
 from lightning_hpo.callback.schedule import Progress
 from lightning_hpo.callback.watcher import MetricWatcher, on_rank_zero
-from lightning_hpo.compat import private
+from lightning_hpo.compat import loops, private
 from lightning_hpo.compat.namespaces import in_each
 from lightning_hpo.core.trial import Decision
 from lightning_hpo.runtime import logged
@@ -36,9 +37,10 @@ class TrialCallback(MetricWatcher):
         self._weights, self._runs, self._files = weights, runs, TrialFiles(task.directory)
         self._training_curve: list[float | None] = []  # at the end of each report's epoch
         self._means = logged.EpochMeans(job.scoring.training_names)
-        self._awaits_state = task.resume_step is not None
+        self._awaits_state = False
         self._is_recovered = self._has_left = self._may_be_last_report = False
         self._let_go: LetGo | None = None
+        self._is_terminated = False
         self._held_back: list[Any] = []
 
     def follow(self, trainer: Trainer, fit_from: Callable[[Path | None], None]) -> Ended:
@@ -48,14 +50,17 @@ class TrialCallback(MetricWatcher):
             private.shorten_epochs(trainer, task.fraction)
         self._weights.watch(trainer)
         self._checkpointer = Checkpointer(trainer, self._job.trust_checkpoints, self._runs)
+        if trainer.world_size == 1:  # as when SLURM signals every process of a job
+            loops.on_sigterm(trainer, lambda: setattr(self, "_is_terminated", True))
         try:
             if task.resume_step is None:
                 fit_from(None)
             else:
                 path = self._files.checkpoint("resume", task.resume_step)
-                self._checkpointer.resume(path, fit_from, task.was_cut_off, self._on_restored)
+                on_restored = functools.partial(self._on_restored, trainer)
+                self._checkpointer.resume(path, fit_from, task.was_cut_off, on_restored)
         except UnfaithfulCheckpoint as error:
-            return Ended(Outcome.UNFAITHFUL, str(error))
+            return Ended(Outcome.UNFAITHFUL, error.summary)
         self._weights.flush()
         if self._has_left:
             return Ended(Outcome.LET_GO, stats=self._stats())
@@ -63,7 +68,8 @@ class TrialCallback(MetricWatcher):
             return Ended(Outcome.FAILED, self.why_never_logged(trainer))
         return Ended(Outcome.FINISHED, score=self._training_score(), stats=self._stats())
 
-    def _on_restored(self, unreadable: list[str]) -> None:
+    def _on_restored(self, trainer: Trainer, unreadable: list[str]) -> None:
+        self._before_epoch = dict(trainer.callback_metrics)
         self._is_recovered |= bool(unreadable)
 
     def _stats(self) -> dict[str, Any]:
@@ -77,15 +83,23 @@ class TrialCallback(MetricWatcher):
         return None
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"training_curve": list(self._training_curve), "recovered": self._is_recovered}
-        return super().state_dict() | own
+        return super().state_dict() | {
+            "training_curve": list(self._training_curve),
+            "recovered": self._is_recovered,
+            "means": self._means.state_dict(),
+            "has_validated": self._has_validated,
+            "may_come_later": self._may_come_later,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self._awaits_state:  # the user's own checkpoints may come from another trial
             self._awaits_state = False
             super().load_state_dict(state_dict)
             self._training_curve = list(state_dict["training_curve"])
-            self._is_recovered = state_dict.get("recovered", False)
+            self._is_recovered = state_dict.get("recovered", False)  # format 1 lacks these
+            self._means.load_state_dict(state_dict.get("means", {}))
+            self._has_validated = state_dict.get("has_validated", False)
+            self._may_come_later = state_dict.get("may_come_later", False)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
@@ -97,6 +111,7 @@ class TrialCallback(MetricWatcher):
                 each.save_top_k = 0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._awaits_state = self._task.resume_step is not None  # it comes after this hook
         self._reporter.begin_training()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
@@ -194,6 +209,7 @@ class TrialCallback(MetricWatcher):
             return
         for logger in trainer.loggers:
             logger.save()
+        self._weights.flush_if_quick()  # in case the waiting process is killed
         waited = self._reporter.wait(self._stats())
         self._checkpointer.exclude(waited)
         self._weights.exclude(waited)
@@ -203,12 +219,21 @@ class TrialCallback(MetricWatcher):
     def _at_safe_point(self, trainer: Trainer) -> None:
         if self not in trainer.callbacks:  # type: ignore[attr-defined]
             return  # a learning-rate finder is borrowing the loop
+        if self._is_terminated and self._let_go is None:
+            self._let_go = LetGo(save=True)
         wants_save = self._let_go.save if self._let_go else self._checkpointer.is_due()
-        if wants_save and not self._job.options.skip_save_progress:
+        if wants_save and self._may_save(trainer):
             self._save(trainer)
         if self._let_go:
             self._has_left = True
             private.leave_fit(trainer)
+
+    def _may_save(self, trainer: Trainer) -> bool:
+        """While a checkpoint is written, the one before it is still there."""
+        if self._job.options.skip_save_progress or loops.is_sharded(trainer):
+            return False
+        copies = 1 if self._let_go else 2
+        return copies * self._checkpointer.expected_bytes <= self._task.disk_limit_mb * 2**20
 
     def _save(self, trainer: Trainer) -> None:
         step = len(self.curve)

@@ -27,7 +27,7 @@ from lightning_hpo.storage.files import replacing
 
 Weights = dict[str, Any]
 _ONLY_FOR_TRAINING = ("optimizer_states", "lr_schedulers", "callbacks", "current_model_state")
-_ALWAYS_COPIED_BYTES = 2**25
+_SMALL_BYTES = 2**25  # such weights are copied or written without asking whether they need be
 _GRACE_SECONDS = 0.1
 # Plain data that ends up in checkpoints unnoticed, such as a learning rate from `np.cos`.
 _PLAIN_DATA: list[Any] = [
@@ -65,9 +65,9 @@ class BestWeights:
         """These were spent waiting, not training."""
         self._began += seconds
 
-    def keep(self, trainer: Trainer, step: int) -> None:
-        """On all ranks, from `on_validation_end` or `on_train_epoch_end`."""
-        scored = self._scored.take() if self._scored else None
+    def keep(self, trainer: Trainer, step: int, as_validated: bool = True) -> None:
+        """On all ranks. Without `as_validated`, the weights are taken as they are now."""
+        scored = self._scored.take() if self._scored and as_validated else None
         with side_effects_undone(trainer):
             whole = loops.dump_checkpoint(trainer, scored)
             checkpoint = {k: v for k, v in whole.items() if k not in _ONLY_FOR_TRAINING}
@@ -104,6 +104,11 @@ class BestWeights:
             step, checkpoint = self._held
             self._write(checkpoint, step)
             self._held = None
+
+    def flush_if_quick(self) -> None:
+        size = _size(self._held[1]["state_dict"]) if self._held else 0
+        if size <= _SMALL_BYTES:
+            self.flush()
 
     def prune(self, keep: Collection[int]) -> None:
         """Remove the files of all other steps."""
@@ -146,7 +151,7 @@ class _ScoredWeights:
 
     def _checksums(self) -> dict[str, int]:
         weights = self._weights()
-        if _size(weights) <= _ALWAYS_COPIED_BYTES:
+        if _size(weights) <= _SMALL_BYTES:
             return {}
         return {name: tensor_checksum(each, sample_size=64) for name, each in weights.items()}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 import traceback
 from collections.abc import Callable, Sequence
@@ -17,12 +18,13 @@ from lightning_hpo.compat import loops
 from lightning_hpo.runtime.logger_runs import LoggerRuns
 from lightning_hpo.runtime.recovery import version_1
 from lightning_hpo.runtime.recovery.hooks import side_effects_undone
-from lightning_hpo.runtime.recovery.pacing import Pacer
+from lightning_hpo.runtime.recovery.pacing import Pacer, expected_bytes
 from lightning_hpo.runtime.recovery.position import EpochStart, Position
 from lightning_hpo.runtime.recovery.ranks import gather_snapshots, names_from_all_ranks
 from lightning_hpo.runtime.recovery.snapshot import Snapshot, read_origin
 from lightning_hpo.storage.files import disk_trouble, replacing
 
+_NAMES_SHOWN = 3
 _OURS = "lightning_hpo"
 _HYPER_PARAMETERS = ("hyper_parameters", "hparams_type")
 
@@ -40,8 +42,10 @@ class UnfaithfulCheckpoint(BaseException):
         super().__init__(list(names))
         self.names = list(names)
 
-    def __str__(self) -> str:
-        return f"The checkpoint does not restore {', '.join(self.names[:5])}."
+    @property
+    def summary(self) -> str:
+        more = f" and {len(self.names) - _NAMES_SHOWN} more" * (len(self.names) > _NAMES_SHOWN)
+        return ", ".join(self.names[:_NAMES_SHOWN]) + more
 
 
 @dataclass
@@ -88,6 +92,11 @@ class Checkpointer:
     def is_due(self) -> bool:
         """Whether to save now. All ranks must ask at each safe point, and get the same answer."""
         return not loops.is_sharded(self._trainer) and self._pacer.is_due()
+
+    @functools.cached_property
+    def expected_bytes(self) -> int:
+        """Roughly how large a checkpoint is. It is the same on all ranks."""
+        return expected_bytes(self._trainer)
 
     def exclude(self, seconds: float) -> None:
         """These were spent waiting, not training."""

@@ -48,7 +48,7 @@ class Pacer:
 
     def _seconds_left(self) -> float:
         if self._save_seconds is None:
-            self._save_seconds = _expected_bytes(self._trainer) / BYTES_PER_SECOND
+            self._save_seconds = expected_bytes(self._trainer) / BYTES_PER_SECOND
         interval = max(self._save_seconds / SHARE, _SHORTEST_INTERVAL)
         return self._since + interval - time.monotonic()
 
@@ -61,7 +61,7 @@ class Pacer:
         return max(min(int(rate * seconds_left), self._calls), 1)
 
 
-def _expected_bytes(trainer: Trainer) -> int:
+def expected_bytes(trainer: Trainer) -> int:
     """A weight that trains brings a gradient and, with Adam, two averages."""
     weights = trainer.lightning_module.parameters()
     ready = (each for each in weights if not torch.nn.parameter.is_lazy(each))

@@ -7,6 +7,7 @@ import marshal
 import sys
 import types
 import weakref
+import zlib
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -46,13 +47,24 @@ def _names_in(code: types.CodeType) -> tuple[str, ...]:
     return tuple(sorted(set(code.co_names).union(*map(_names_in, inner))))
 
 
+@cache
+def _checksum(code: types.CodeType) -> int:
+    """Of what the code does, and not of where it stands."""
+    constants = [
+        _checksum(each) if isinstance(each, types.CodeType) else each
+        for each in code.co_consts
+        if not isinstance(each, frozenset)  # whose order differs between processes
+    ]
+    return zlib.crc32(code.co_code + repr((constants, code.co_names)).encode())
+
+
 class Function(_Named):
     """With its closure and defaults and, if it is the user's, the globals that it names."""
 
     @staticmethod
     def read(target: Any, allowance: Allowance) -> Reading:
         code, module = target.__code__, target.__globals__.get("__name__") or ""
-        name = (module, target.__qualname__, code.co_name, code.co_firstlineno)
+        name = (module, target.__qualname__, _checksum(code))
         is_users = is_users_file(code.co_filename)
         if is_without_state(module):
             return Reading(name)
@@ -72,10 +84,16 @@ class Function(_Named):
         return Reading(name, parts, _marshalled(code))
 
     @staticmethod
+    def identity(node: Node) -> Any:
+        """A function whose code was edited is the same one, so that it is found to differ."""
+        module, qualified_name, checksum = node.reading.value
+        return module, qualified_name, checksum if qualified_name.endswith("<lambda>") else None
+
+    @staticmethod
     def shell(node: Node, live: Any, part: Callable[[Label], Any]) -> Any:
         if live is not MISSING:
             return live
-        module, qualified_name, *_ = node.reading.value
+        module, qualified_name, _ = node.reading.value
         if node.reading.content is None:
             return find_by_name(module, qualified_name)
         code = marshal.loads(node.reading.content)
