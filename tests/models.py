@@ -20,6 +20,8 @@ from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from torchmetrics import MeanMetric
 
+from lightning_hpo import current_trial
+
 
 @atexit.register
 def _let_gloo_finish():
@@ -170,9 +172,6 @@ class UnifiedScripted(_Scripted, unified.LightningModule):
     pass
 
 
-_hoard = []
-
-
 class Troublemaker(Regressor):
     """Misbehaves in its second epoch."""
 
@@ -207,8 +206,11 @@ class Troublemaker(Regressor):
         for _ in range(600):
             print("x" * 100_000)
 
-    def _leak(self):
-        _hoard.append(np.ones(700 * 2**20 // 8))
+    def _odd_metric(self):
+        self.trainer.callback_metrics.update(plain=0.5, text="high", several=torch.ones(2))
+
+    def _odd_signal(self):
+        os.kill(os.getpid(), 35)
 
     def _settings(self):
         torch.set_default_dtype(torch.float64)
@@ -218,7 +220,7 @@ class Troublemaker(Regressor):
         self.layers[0].weight.data.fill_(float("nan"))
 
     def _killed_once(self, number=signal.SIGKILL):
-        marker = Path(self.trainer.default_root_dir, "was killed")
+        marker = current_trial().folder.parent / f"{self.trouble}.mark"  # beyond the trial's view
         if not marker.exists():
             marker.touch()
             os.kill(os.getpid(), number)

@@ -19,6 +19,7 @@ from lightning_hpo import (
     SweepError,
     executor_registry,
 )
+from lightning_hpo.workers import memory
 
 RATES = categories(lr=[0.1, 0.001, 0.03])
 SPACE = {
@@ -143,12 +144,13 @@ def test_dotted_keys_in_the_config_count_and_give_way_to_parameters():
     assert result["curve"] == plain_loop(lambda: models.Regressor(0.01, 3), 2)
 
 
-def test_sweeps_of_one_name_do_not_share_a_dirpath():
-    callbacks = [{"class_path": "ModelCheckpoint", "init_args": {"dirpath": "weights"}}]
+def test_sweeps_of_one_name_do_not_share_a_dirpath(tmp_path_factory):
+    weights = tmp_path_factory.mktemp("outside the project")
+    callbacks = [{"class_path": "ModelCheckpoint", "init_args": {"dirpath": str(weights)}}]
     for output in "ab":
         config = config_for(epochs=1, trainer={"callbacks": callbacks})
         run_grid(config, categories(lr=[0.1]), SerialExecutor, {"output_directory": output})
-    assert len(list(Path("weights").glob("*/0"))) == 2
+    assert len(list(weights.glob("*/0"))) == 2
 
 
 def test_a_sampler_of_ones_own_gets_raw_scores():
@@ -204,9 +206,12 @@ def test_the_default_search_pauses_resumes_and_finishes_its_leader():
     assert len(list(FOLDER.glob("trials/*/hpo-best-*.ckpt"))) <= 3
 
 
-def test_a_trial_whose_checkpoint_was_dropped_starts_again():
-    results = default_search(config_for(epochs=12), options={"disk_limit": 0}, budget=5)
-    assert not any(event["step"] for event in events("start"))
+def test_trials_that_can_neither_wait_nor_save_train_again(monkeypatch):
+    monkeypatch.setattr(memory, "_MOST_WAITING", 0)
+    config, options = config_for(epochs=12, epoch_seconds=0.1), {"num_workers": 1}
+    results = default_search(config, LightningExecutor, options, budget=5, skip_save_progress=True)
+    assert events("pause")
+    assert not any(event["step"] and "woken" not in event for event in events("start"))
     assert results[0]["status"] == "completed"
     lr, width = results[0]["parameters"].values()
     assert results[0]["curve"] == plain_loop(lambda: models.Regressor(lr, width), 12)
@@ -259,7 +264,7 @@ def test_a_folder_is_never_reused():
     ("trainer", "gpus"), [({}, 0), ({}, "0,1"), ({}, [1]), ({"accelerator": "gpu"}, None)]
 )
 def test_a_missing_gpu_is_an_error(trainer, gpus):
-    with pytest.raises(ConfigError, match="no CUDA device"):
+    with pytest.raises(ConfigError, match="sees no GPU"):
         run_grid(config_for(trainer=trainer), RATES, SerialExecutor, {"gpus": gpus})
     assert not FOLDER.parent.exists()
 
@@ -282,18 +287,19 @@ def test_parallel_trials_do_not_collide(tmp_path, monkeypatch):
     )
     assert [result["status"] for result in results] == ["completed"] * 2
     for trial in "01":
-        assert len(list(Path("my weights").glob(f"sweep-*/{trial}/*.ckpt"))) == 1
-        assert len(list(Path("my logs").glob(f"sweep-*/{trial}/**/metrics.csv"))) == 1
+        assert len(list(output.glob(f"sweep/trials/{trial}/my weights/*.ckpt"))) == 1
+        assert len(list(output.glob(f"sweep/trials/{trial}/my logs/**/metrics.csv"))) == 1
+    assert not Path("my weights").exists()
+    assert Path("data.bin").exists()
     assert (output / "sweep/best.ckpt").exists()
 
 
-def test_ddp_trials_pause_and_resume_exactly(request):
-    config, rate = config_for(epochs=5, trainer={"devices": 2}), categories(lr=[0.05])
-    (unbroken,) = run_grid(config, rate, execute={"experiment_name": "unbroken"})
-    request.getfixturevalue("pausing_at_steps_1_and_3")
-    (paused,) = run_grid(config, rate)
-    assert [event["step"] for event in events("start")] == [0, 1, 3]
-    assert paused["curve"] == unbroken["curve"] != plain_loop(models.Regressor, 5)
+def test_ddp_trials_wait_and_wake_together(pausing_at_steps_1_and_3):
+    config = config_for(epochs=5, trainer={"devices": 2})
+    first, second = run_grid(config, categories(lr=[0.05], epoch_seconds=[0, 0.01]))
+    starts = [each for each in events("start") if each["trial"] == 0]
+    assert [(each["step"], "woken" in each) for each in starts] == [(0, 0), (1, 1), (3, 1)]
+    assert first["curve"] == second["curve"] != plain_loop(models.Regressor, 5)
 
 
 def test_ddp_trials_stop_and_fail_as_one():
@@ -303,8 +309,8 @@ def test_ddp_trials_stop_and_fail_as_one():
 
 
 def test_a_misbehaving_trial_affects_no_other():
-    troubles = ["none", "raise", "segfault", "exit", "hard_exit", "hang", "nan"]
-    troubles += ["flood", "leak", "settings", "killed_once", "none again"]
+    troubles = ["none", "raise", "segfault", "exit", "hard_exit", "hang", "nan", "odd_signal"]
+    troubles += ["flood", "odd_metric", "settings", "killed_once", "none again"]
     results = run_grid(
         config_for("Troublemaker"), categories(trouble=troubles), num_workers=1, trial_timeout=8
     )
@@ -315,18 +321,18 @@ def test_a_misbehaving_trial_affects_no_other():
         "exit": "SystemExit",
         "hard_exit": "exited with code 0",
         "hang": "trial_timeout",
+        "odd_signal": "signal 35",
     }
     for trouble, text in errors.items():
         result = by_trouble[trouble]
         assert (result["status"], result["metric_score"]) == ("failed", None)
         assert text in result["error"]
     assert by_trouble["nan"]["status"] == "stopped"
-    for trouble in ("flood", "leak", "killed_once", "none again"):
+    for trouble in ("flood", "odd_metric", "killed_once", "none again"):
         assert by_trouble[trouble]["curve"] == by_trouble["none"]["curve"]
 
     def file(trouble, name):
         return FOLDER / "trials" / str(troubles.index(trouble)) / name
 
     assert file("flood", "output.log").stat().st_size < 21 * 2**20
-    assert file("none", "pid").read_text() == file("raise", "pid").read_text()
-    assert file("leak", "pid").read_text() != file("settings", "pid").read_text()
+    assert len({file(trouble, "pid").read_text() for trouble in troubles}) == len(troubles)

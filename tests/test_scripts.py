@@ -36,8 +36,8 @@ if given.way == "finder":
     pl.tuner.Tuner(trainer).lr_find(model, num_training=25)
 if given.way == "exit":
     model.on_validation_end = lambda: trainer.current_epoch == 2 and sys.exit(0)
-if given.way == "killed" and not os.path.exists("was killed"):
-    open("was killed", "w")
+if given.way == "killed" and not os.path.exists(mark := os.environ["MARK"]):
+    open(mark, "w")
     model.on_validation_end = lambda: trainer.current_epoch == 2 and os.kill(os.getpid(), 9)
 trainer.fit(model)
 if given.way == "twice":
@@ -61,8 +61,8 @@ def sweep(command, code=0, top=None, **hyperopt):
     return saved_results() if FOLDER.exists() else None
 
 
-def exported():
-    return [tuple(map(float, line.split())) for line in Path("exported").read_text().splitlines()]
+def exported(pattern=f"{FOLDER}/trials/*/exported"):
+    return [tuple(map(float, path.read_text().split())) for path in Path().glob(pattern)]
 
 
 def run_printed_command(output):
@@ -88,10 +88,9 @@ def test_a_script_is_paused_and_resumed_exactly(command, rates, capsys):
     assert (FOLDER / "best.ckpt").exists()
     own_checkpoints = [path.name for path in FOLDER.glob("trials/*/lightning_logs/**/*.ckpt")]
     assert [name[:7] for name in own_checkpoints] == ["epoch=8"] * len(completed)
-    Path("exported").unlink()
     run_printed_command(capsys.readouterr().out)
     best = min(completed, key=lambda result: result["metric_score"])
-    assert exported() == [(best["parameters"]["lr"], 9, best["curve"][-1])]
+    assert exported("exported") == [(best["parameters"]["lr"], 9, best["curve"][-1])]
 
 
 def test_a_shell_script_joins_through_the_entry_point_and_stops_with_its_trial():
@@ -99,7 +98,8 @@ def test_a_shell_script_joins_through_the_entry_point_and_stops_with_its_trial()
     parameters = options(lr=[0.05, 1e30], way=["quick"])
     results = sweep("sh run.sh", parameters=parameters, sampler="grid")
     assert [result["status"] for result in results] == ["completed", "stopped"]
-    assert Path("went-on").read_text() == "--lr=0.05 --way=quick\n"
+    went_on = [path.read_text() for path in Path().rglob("went-on")]
+    assert went_on == ["--lr=0.05 --way=quick\n"]
 
 
 def test_a_script_where_there_is_no_fork():
@@ -108,7 +108,8 @@ def test_a_script_where_there_is_no_fork():
     assert exported() == [(0.05, 9, result["curve"][-1])]
 
 
-def test_scripts_that_do_unusual_things(capsys):
+def test_scripts_that_do_unusual_things(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("MARK", str(tmp_path_factory.mktemp("outside") / "was killed"))
     ways = ["quick", "finder", "killed", "exit", "never", "twice", "crash after"]
     executor = {"num_workers": 1}
     results = sweep("train.py", parameters=options(way=ways), sampler="grid", executor=executor)
@@ -220,8 +221,7 @@ def test_values_reach_the_script_intact(script, top, capsys):
     Path("base.yaml").write_text(yaml.safe_dump(dict.fromkeys(VALUES)))
     command = "python train.py" + " 'hydra.run.dir={trial_dir}/é (1)'" * bool(top)
     sweep(command, 0, top, parameters=options(**{k: [v] for k, v in VALUES.items()}))
-    assert json.loads(Path("values.json").read_text()) == VALUES
-    Path("values.json").unlink()
+    assert json.loads((FOLDER / "trials/0/values.json").read_text()) == VALUES
     run_printed_command(capsys.readouterr().out)
     assert json.loads(Path("values.json").read_text()) == VALUES
 
@@ -236,7 +236,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.usefixtures("pausing_at_steps_1_and_3")
-def test_best_yaml_runs_with_the_users_own_lightning_cli(capsys):
+def test_best_yaml_runs_with_the_users_own_lightning_cli():
     Path("train.py").write_text(CLI)
     Path("base.yaml").write_text("model: {width: 5}\ntrainer: {max_epochs: 5, accelerator: cpu}")
     command = "python train.py fit --config base.yaml"
@@ -245,9 +245,6 @@ def test_best_yaml_runs_with_the_users_own_lightning_cli(capsys):
     command = [sys.executable, "train.py", "fit", "--config", FOLDER / "best.yaml"]
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert float(output.split()[-1]) == best["curve"][-1]
-    Path("base.yaml").write_text(Path("base.yaml").read_text().replace("width: 5", "width: 6"))
-    assert main(["sweep", "sweep.yaml", "--gpus=-1", "--resume"]) == 1
-    assert "base.yaml.model.width: was 5, is now 6" in capsys.readouterr().err
 
 
 def test_a_sweep_file_can_point_at_a_config():

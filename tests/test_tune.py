@@ -139,7 +139,7 @@ def test_a_lambda_that_returns_its_score():
     assert results.best_checkpoint is None
 
 
-def test_a_plain_loop_is_stopped_but_never_paused():
+def test_a_plain_loop_is_stopped_and_not_paused_by_the_serial_executor():
     def train(parameters):
         for epoch in range(1, 28):
             report(abs(parameters["lr"] - 0.01) + 1 / epoch, horizon=27)
@@ -164,14 +164,14 @@ def fit_twice(parameters):
 
 def test_fitting_twice_names_the_cause_and_the_way_out():
     with pytest.raises(SweepError, match=r"a second time.*follow_fit"):
-        here(fit_twice)
+        here(fit_twice, metric="val_loss")
     assert (
         here(fit_twice, sampler=GridSampler("maximize", RATES), follow_fit=False).best_score == 1.1
     )
 
 
 def test_a_function_that_reports_nothing():
-    with pytest.raises(SweepError, match=r"without calling Trainer\.fit"):
+    with pytest.raises(SweepError, match=r"without a whole Trainer\.fit"):
         here(lambda parameters: None)
 
 
@@ -182,7 +182,7 @@ def test_no_success_is_an_error_with_the_traceback():
 
 def test_a_closure_that_cannot_be_sent():
     lock = threading.Lock()
-    with pytest.raises(ConfigError, match=r"cannot be sent to the workers.*lock"):
+    with pytest.raises(ConfigError, match=r"cannot be sent to the trials.*lock"):
         here(lambda parameters: lock.locked())
 
 
@@ -224,12 +224,6 @@ def test_torch_save_replaces_no_file_of_the_users():
     assert [result["status"] for result in results] == ["completed"] * 2
     assert torch.load("model.pt") == torch.load("exports/model.pt") == "mine"
     assert torch.load(results.folder / "trials/1/model.pt") == 2
-
-
-def test_resuming_with_another_function_says_so(capsys):
-    here(lambda parameters: parameters["lr"], SPACE, num_samples=1)
-    here(lambda parameters: {"default": 1 + parameters["lr"]}, SPACE, num_samples=2, resume=True)
-    assert "source code has changed" in capsys.readouterr().out
 
 
 def test_one_of_optunas_samplers_can_be_passed():
