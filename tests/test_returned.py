@@ -17,7 +17,9 @@ QUIET = {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
 
 
 def here(train, parameters=RATES, **options):
-    return tune(train, parameters, **{"gpus": -1, "executor": "serial", "sampler": "grid"} | options)
+    return tune(
+        train, parameters, **{"gpus": -1, "executor": "serial", "sampler": "grid"} | options
+    )
 
 
 def fit(parameters, *callbacks):

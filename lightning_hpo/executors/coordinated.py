@@ -189,8 +189,10 @@ class CoordinatedExecutor(HyperoptExecutor):
             read_program(base, config.get("function"), data, settings.parameters, templates),
             self._scoring(settings, config.get("function")),
             read_options(base, section),
-            boolean(section.get("trust_checkpoints") or False, "trust_checkpoints"),
-            _torch_settings(),
+            trust_checkpoints=boolean(
+                section.get("trust_checkpoints") or False, "trust_checkpoints"
+            ),
+            torch_settings=_torch_settings(),
         )
         earlier = []
         if (source := section.get("warm_start")) is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class Job:
     program: Program
     scoring: Scoring
     options: LudwigOptions = field(default_factory=LudwigOptions)
+    _: KW_ONLY
     trust_checkpoints: bool = False
     is_survey: bool = False  # whether a run ends as soon as its `Findings` are known
     torch_settings: dict[str, Any] = field(default_factory=dict)  # the caller's
