@@ -210,7 +210,7 @@ def test_filtering_sorting_and_long_labels(tmp_path, show):
         assert "encoder" in text and "decoder" in text, section
     for section in ("#parameters", "#parallel"):
         text = page.locator(section).text_content()
-        assert "/0/" in text and "/1/" in text, section
+        assert "0…ckpt" in text and "1…ckpt" in text, section
 
 
 @pytest.mark.parametrize("show", [PHONE], indirect=True)
@@ -287,7 +287,7 @@ def test_users_text_stays_text(tmp_path, show):
     assert page.evaluate("window.ran") is None
     for text in HOSTILE[:4]:
         for place in ("#parameters", "#parallel", "#trials"):
-            assert text[-8:] in page.locator(place).text_content()
+            assert text[-6:] in page.locator(place).text_content()
     dots = page.locator("#parameters .chart").first.locator(".mark-symbol path")
     assert dots.count() == len(HOSTILE)
     assert HOSTILE[0] in hover(page, dots.last)

@@ -6,6 +6,7 @@ import json
 
 from lightning_hpo.core.text import counted, describe_value
 from lightning_hpo.reporting.html.advice import Advice, advise
+from lightning_hpo.reporting.html.advice.base import listed
 from lightning_hpo.reporting.html.advice.next_sweep import as_yaml, next_parameters
 from lightning_hpo.reporting.html.analysis import Analysis
 from lightning_hpo.reporting.html.data import ReportData
@@ -69,8 +70,9 @@ def _advice(analysis: Analysis) -> list[Html]:
         text = as_yaml(parameters)
         if report.origin.folder is not None:
             text += f"\nwarm_start: {json.dumps(str(report.origin.folder))}"
-        is_same = parameters == report.settings.parameters
-        title = "For the next sweep, " + ("unchanged" if is_same else "with those changes")
+        changed = [n for n, spec in parameters.items() if spec != report.settings.parameters[n]]
+        title = "For the next sweep, "
+        title += f"with other values of {listed(changed)}" if changed else "with the same ranges"
         content += [tag("h3", title), copyable(text)]
     return [card("advice", "What to do next", "" if given else _NOTHING_TO_ADVISE, *content)]
 

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
 from lightning_hpo.core.text import printable
 
 _MORE = "…"
+_SEPARATOR = re.compile(r"[./]")
+_SHORTEST_ENDING = 5  # a file's suffix says too little
 _CONTEXT = 3  # characters kept before the first that differs
 
 
 def short_labels(texts: Sequence[str], longest: int) -> list[str]:
     """One line each. A long text keeps its end or, if that is like another's, where it differs."""
     lines = [printable(text).replace("\n", " ") for text in texts]
-    labels = [_ending(line, longest) for line in lines]
-    counts = Counter(labels)
-    for index, label in enumerate(labels.copy()):
-        if counts[label] > 1:
-            alike = [line for line in lines if _ending(line, longest) == label]
-            labels[index] = _difference(lines[index], alike, longest)
+    endings = [_ending(line, longest) for line in lines]
+    labels = endings.copy()
+    for ending, count in Counter(endings).items():
+        if count > 1:
+            indices = [index for index, each in enumerate(endings) if each == ending]
+            alike = [lines[index] for index in indices]
+            texts = [_own_parts(line, alike) for line in alike]
+            if len(set(texts)) < len(texts) or max(map(len, texts)) > longest:
+                texts = [_difference(line, alike, longest) for line in alike]
+            for index, text in zip(indices, texts, strict=True):
+                labels[index] = text
     counts, seen = Counter(labels), Counter[str]()
     for index, label in enumerate(labels):
         if counts[label] > 1:
@@ -32,9 +40,21 @@ def _ending(line: str, longest: int) -> str:
     """The end of a dotted name or of a path says most."""
     if len(line) <= longest:
         return line
-    end = line[1 - longest :]
-    starts = [index for index, c in enumerate(end[: len(end) // 2]) if c in "./"]
-    return _MORE + end[starts[0] + 1 if starts else 0 :]
+    end = line[-longest:]
+    cut = _SEPARATOR.search(end)
+    if cut and len(end) - cut.end() >= _SHORTEST_ENDING:
+        return _MORE + end[cut.end() :]
+    last = _SEPARATOR.split(line)[-1]
+    last = last if len(last) >= _SHORTEST_ENDING else line
+    half = (longest - 1) // 2
+    return last if len(last) <= longest else f"{last[:half]}{_MORE}{last[-half:]}"
+
+
+def _own_parts(line: str, alike: list[str]) -> str:
+    """Such as "encoder…lr": the parts that not all of them have, and the last."""
+    shared = set.intersection(*(set(_SEPARATOR.split(each)) for each in alike))
+    *parts, last = _SEPARATOR.split(line)
+    return _MORE.join([*(part for part in parts if part not in shared), last])
 
 
 def _shared_start(first: str, second: str) -> int:

@@ -41,8 +41,18 @@ def read_origin(folder: Path, sweep: SweepState, best: Trial | None) -> Origin:
     if best is not None and not sweep.is_history:
         train_again, stands_for = _commands(folder, config, best)
         files = _files(folder, best)
-    subject, started_with = _subject(config), public_command(argv)
+    subject, started_with = _subject(config), _started_with(argv)
     return Origin(folder, subject, date, started_with, train_again, stands_for, files)
+
+
+def _started_with(argv: list[str]) -> str:
+    """`sys.argv` begins with the whole path of a module that was run with -m."""
+    if not argv:
+        return ""
+    program = Path(argv[0])
+    if program.name == "__main__.py":
+        return public_command(["python", "-m", program.parent.name, *argv[1:]])
+    return public_command([program.name, *argv[1:]])
 
 
 def _subject(config: dict[str, Any]) -> str:

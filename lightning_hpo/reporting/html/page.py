@@ -14,10 +14,11 @@ from lightning_hpo.reporting.html.analysis import Analysis
 from lightning_hpo.reporting.html.cards import top_cards
 from lightning_hpo.reporting.html.data import ReportData
 from lightning_hpo.reporting.html.headline import summary
+from lightning_hpo.reporting.html.labels import short_labels
 from lightning_hpo.reporting.html.library import vega_script
 from lightning_hpo.reporting.html.markup import Html, card, escaped, tag
 from lightning_hpo.reporting.html.sections import ChartSection, report_sections
-from lightning_hpo.reporting.html.style import CONFIG
+from lightning_hpo.reporting.html.style import CONFIG, LONGEST_TITLE
 from lightning_hpo.reporting.html.table import columns
 
 _TRACEBACK_CHARACTERS = 2_000_000  # in all; each trial's output.log has the whole of its own
@@ -81,16 +82,18 @@ def _header(report: ReportData, heading: str, subtitle: str) -> Html:
 def _table(report: ReportData) -> dict[str, Any]:
     errors = {trial.id: trial.error for trial in report.trials if trial.error}
     room = min(_TRACEBACK_CHARACTERS // max(len(errors), 1), _LONGEST_TRACEBACK)
+    shown = [each for each in columns(report) if any(cell is not None for cell in each.cells)]
+    labels = short_labels([each.title for each in shown], LONGEST_TITLE)
     return {
         "columns": [
             {
                 "title": printable(each.title),
+                "label": label,
                 "role": each.role,
                 "goal": each.goal,
                 "cells": list(map(_cell, each.cells)),
             }
-            for each in columns(report)
-            if any(cell is not None for cell in each.cells)
+            for each, label in zip(shown, labels, strict=True)
         ],
         "tracebacks": {
             trial: printable(error[-room:].expandtabs()) for trial, error in errors.items()

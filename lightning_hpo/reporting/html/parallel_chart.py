@@ -27,7 +27,7 @@ from lightning_hpo.reporting.html.style import (
 )
 
 _MOST_VERTICES = 30_000  # of the lines in parallel coordinates; more make dragging slow
-_AXIS_WIDTH = 110  # pixels that an axis of parallel coordinates needs for its labels
+_AXIS_WIDTH = 130  # pixels that an axis of parallel coordinates needs for its labels
 _HEADING_LINE = 15
 _ROOM_FOR_TICKS = 0.4  # left of the first axis, in gaps between axes
 _LINE_HEIGHT = 14  # pixels
@@ -53,7 +53,7 @@ def parallel_chart(
         }
         for trial in spread_out(list(comparison.scores), _MOST_VERTICES // len(axes))[::-1]
     ]
-    headings = [_wrapped(name) for name in short_labels(names, 3 * _HEADING_LINE)]
+    headings = [_wrapped(name) for name in short_labels(names, 2 * _HEADING_LINE)]
     posts = [
         {"axis": index, "name": lines, "raised": _LINE_HEIGHT * (len(lines) - 1)}
         for index, lines in enumerate(headings)
@@ -113,7 +113,7 @@ def parallel_chart(
 
 def _wrapped(name: str) -> list[str]:
     lines = [""]
-    for part in re.findall(rf"[^._/]{{1,{_HEADING_LINE - 1}}}[._/]?|[._/]", name):
+    for part in re.findall(rf"[^._/…]{{1,{_HEADING_LINE - 1}}}[._/…]?|[._/…]", name):
         if len(lines[-1] + part) > _HEADING_LINE:
             lines.append("")
         lines[-1] += part

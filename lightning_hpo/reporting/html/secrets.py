@@ -44,10 +44,9 @@ class Secrets:
         commands = [config.get("command") or [], (header.argv if header else None) or []]
         known = set(_named_secrets([config, header and header.defaults]))
         known |= {text for text in _texts(config) if _RANDOM.search(text) and "/" not in text}
-        for words in commands:
-            for name, value in _hidden_values(words):
-                is_path = "/" in value and not _SECRET_NAME.search(name)
-                known.update(filter(_RANDOM.search, value.split("/")) if is_path else [value])
+        values = [pair for words in commands for pair in _hidden_values(words)]
+        known |= {value for name, value in values if _SECRET_NAME.search(name)}
+        known |= {part for _, value in values for part in value.split("/") if _RANDOM.search(part)}
         # A default that is also tuned is a choice. A parameter that never changes may be a token.
         tried = {text for trial in sweep.trials for text in _texts(trial.parameters)}
         named = [set(_named_secrets(trial.parameters)) for trial in sweep.trials]
@@ -57,6 +56,17 @@ class Secrets:
             text for each in named for text in each if _RANDOM.search(text) or sweep.is_history
         }
         self._known = sorted((s for s in known if len(s) >= _SHORTEST), key=len, reverse=True)
+        # Any other word of a command may be a password too, but is more likely a data set's name.
+        words = {value for _, value in values if len(value) >= _SHORTEST and "/" not in value}
+        self._words = [
+            re.compile(rf"(?<![\w/.]){re.escape(word)}(?![\w/]|\.\w)") for word in words - tried
+        ]
+
+    def hide_in_error(self, error: str) -> str:
+        text: str = self.hide(error)
+        for word in self._words:
+            text = word.sub(HIDDEN, text)
+        return text
 
     def hide(self, data: Any) -> Any:
         """The same text, list or mapping, without any secret in its values."""

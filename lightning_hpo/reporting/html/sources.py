@@ -32,7 +32,8 @@ def read_folder(folder: Path) -> ReportData:
     secrets = Secrets(state)
     for trial in state.trials:
         trial.parameters = secrets.hide(trial.parameters)
-        trial.error, trial.reason = secrets.hide(trial.error), secrets.hide(trial.reason)
+        trial.error = trial.error and secrets.hide_in_error(trial.error)
+        trial.reason = secrets.hide(trial.reason)
     report = ReportData(
         name=folder.absolute().name,
         settings=replace(state.settings, parameters=secrets.hide(state.settings.parameters)),

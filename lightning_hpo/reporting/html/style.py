@@ -32,7 +32,7 @@ MUTED = "#7b8798"
 PINK = "#e0309f"  # of the pinned trial
 HOVERED = {"filter": "datum.trial === hovered"}
 PINNED = {"filter": "datum.trial === pinned"}
-LONGEST_TITLE = 40  # characters
+LONGEST_TITLE = 32  # characters
 _LONGEST_TICK = 18
 _CHARACTERS_ACROSS = 40  # of a narrow chart
 

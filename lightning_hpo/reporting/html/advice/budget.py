@@ -32,7 +32,8 @@ def more_budget(report: ReportData) -> Iterator[Advice]:
         return
     gap = finished[_TOP - 1].loss - best.loss
     share = gap / abs(best.score)
-    evidence = f"The {_TOP} best full runs lie within {gap:.2g} ({share:.1%}) of each other"
+    size_of_gap = f"{gap:.2g} ({share:.1%})" if share < 1 else f"{gap:.2g}"
+    evidence = f"The {_TOP} best full runs lie within {size_of_gap} of each other"
     if share <= _CLOSE:
         action = f"{evidence}, so the search has settled on these ranges."
         yield Advice("budget-enough", "More budget is unlikely to pay much", action)

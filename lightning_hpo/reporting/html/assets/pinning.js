@@ -10,7 +10,7 @@ function describe({ trial, note }) {
   const lines = [column("reason")?.cells[row], column("error")?.cells[row], note].filter(Boolean);
   const pairs = [...columns("score"), ...columns("parameter").slice(0, MOST_PARAMETERS_IN_A_TOOLTIP)]
     .filter(({ cells }) => cells[row] !== null)
-    .flatMap(({ title, cells }) => [element("dt", {}, title), element("dd", {}, shown(cells[row]))]);
+    .flatMap(({ label, cells }) => [element("dt", {}, label), element("dd", {}, shown(cells[row]))]);
   return [
     element("strong", {}, `Trial ${trial}: ${stateOf(row)}`),
     ...lines.map((line) => element("p", {}, line)),
@@ -21,7 +21,7 @@ function describe({ trial, note }) {
 function showTooltip(event, datum) {
   const content = datum ? describe(datum) : [];
   tooltip.replaceChildren(...content);
-  keepNumbersWhole(tooltip).hidden = !content.length;
+  breakLinesWell(tooltip).hidden = !content.length;
   const beside = (at, size, room) => `${Math.max(at + 14 + size > room ? at - 14 - size : at + 14, 4)}px`;
   tooltip.style.left = beside(event.clientX, tooltip.offsetWidth, innerWidth);
   tooltip.style.top = beside(event.clientY, tooltip.offsetHeight, innerHeight);
@@ -39,10 +39,10 @@ function comparisonTable(row) {
   const rows = [...new Set([row, rowOf.get(table.best) ?? row])];
   const heading = (each) => (trials[each] === table.best ? `best (${trials[each]})` : `trial ${trials[each]}`);
   const compared = [...columns("score"), column(`${table.unit}s`), ...columns("parameter")].filter(Boolean);
-  const lines = compared.map(({ title, cells }) => {
+  const lines = compared.map(({ label, cells }) => {
     const className = cells[row] === cells[rows.at(-1)] && rows.length > 1 ? "same" : "";
     const values = rows.map((each) => element("td", {}, shown(cells[each])));
-    return element("tr", { className }, element("th", {}, title), ...values);
+    return element("tr", { className }, element("th", {}, label), ...values);
   });
   const head = element("tr", {}, element("td"), ...rows.map((each) => element("th", {}, heading(each))));
   return element("table", {}, head, ...lines);
@@ -70,7 +70,7 @@ pinned.follow((trial) => {
   panelTitle.replaceChildren(`Trial ${trial}: ${stateOf(row)}`);
   const why = element("div", { className: "why" }, column("reason")?.cells[row] ?? "", errorOf(row));
   panelBody.replaceChildren(why, comparisonTable(row));
-  keepNumbersWhole(panelBody);
+  breakLinesWell(panelBody);
 });
 
 for (const button of document.querySelectorAll("[data-trial]")) {

@@ -32,15 +32,16 @@ function errorOf(row) {
   return element("details", {}, element("summary", {}, text), element("pre", {}, traceback));
 }
 
-// A browser would break a line inside "1e-5" or "-0.25".
-function keepNumbersWhole(root) {
+// A browser would break a line inside "1e-5", and not after the dots of "model.encoder.lr".
+function breakLinesWell(root) {
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
   const nodes = [];
   while (walker.nextNode()) nodes.push(walker.currentNode);
-  for (const node of nodes) {
+  const dotted = (text) => text.split(/(?<=[a-z_][./])(?=[a-z])/i).flatMap((part, index) => (index ? [element("wbr"), part] : [part]));
+  for (const node of nodes.filter((each) => !each.parentElement.closest("pre, .number"))) {
     const parts = node.data.split(/(-?\b\d{1,20}(?:\.\d{1,20})?(?:e[-+]?\d+)?\b)/);
-    const whole = (part, index) => (index % 2 ? element("span", { className: "whole" }, part) : part);
-    if (parts.length > 1 && !node.parentElement.closest("pre")) node.replaceWith(...parts.map(whole));
+    const pieces = parts.flatMap((part, index) => (index % 2 ? [element("span", { className: "whole" }, part)] : dotted(part)));
+    if (pieces.length > 1) node.replaceWith(...pieces);
   }
   return root;
 }
@@ -61,7 +62,7 @@ function observable(value) {
 const pinned = observable(null); // a trial
 const brushed = observable(null); // the set of trials inside the parallel coordinates' ranges
 
-keepNumbersWhole(document.querySelector("main"));
+breakLinesWell(document.querySelector("main"));
 for (const block of document.querySelectorAll(".copyable")) {
   const [text, button] = block.children;
   button.onclick = async () => {

@@ -31,14 +31,14 @@ function makeTable(section) {
     });
     const why = { reason: column("reason")?.cells[row], error: errorOf(row) };
     for (const [className, content] of Object.entries(why)) {
-      if (content) cells.push(keepNumbersWhole(element("td", { className }, content)));
+      if (content) cells.push(element("td", { className }, content));
     }
     const isFailed = column("status").cells[row] === "failed";
     const className = trial === table.best ? "best" : isFailed ? "failed" : "";
     const onclick = ({ target }) => {
       if (!target.closest("details")) togglePin(trial);
     };
-    return element("tr", { className, onclick, trial }, ...cells);
+    return breakLinesWell(element("tr", { className, onclick, trial }, ...cells));
   }
 
   function markPinned() {
@@ -66,8 +66,8 @@ function makeTable(section) {
   const headings = across.map((each) => {
     const first = each.goal === "maximize" ? -1 : 1;
     const onclick = () => update({ by: each, direction: state.by === each ? -state.direction : first });
-    const title = each.role === each.title ? each.title.replace("_", " ") : each.title;
-    return element("th", { className: classes.get(each), onclick }, element("button", {}, title));
+    const title = each.role === each.title ? each.title.replace("_", " ") : each.label;
+    return element("th", { className: classes.get(each), onclick }, element("button", { title: each.title }, title));
   });
   const grid = element("table", {}, element("thead", {}, element("tr", {}, ...headings)), body);
   grid.style.gridTemplateColumns = `repeat(${across.length}, auto)`;
