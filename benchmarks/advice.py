@@ -106,8 +106,8 @@ def judge(table: Table, shares: dict[str, float], report: ReportData, gain: floa
     for advice in given:
         name = advice.parameters[0] if advice.parameters else ""
         if advice.kind in ("narrow", "edge") and name == IDLE:
-            verdicts.append(("a range is changed for the parameter that does nothing", True))
-        elif advice.kind == "narrow":
+            continue  # counted below
+        if advice.kind == "narrow":
             _, low, high, _ = advice.changes[0]
             kept = (columns[name] >= (low or 0)) & (columns[name] <= (high or 1))
             verdicts.append(("narrow: the table's best run stays in", kept[losses.argmin()]))
@@ -126,8 +126,10 @@ def judge(table: Table, shares: dict[str, float], report: ReportData, gain: floa
             ]
         elif advice.kind.startswith("budget"):
             verdicts.append((f"{advice.kind}: twice the budget gains over {PAYS:.0%}", gain > PAYS))
-    is_named = any(advice.kind == "idle" and IDLE in advice.parameters for advice in given)
-    return [*verdicts, ("the parameter that does nothing is named", is_named)]
+    kinds = {advice.kind for advice in given if IDLE in advice.parameters}
+    verdicts.append(("the parameter that does nothing is named", "idle" in kinds))
+    verdicts.append(("its range is changed", bool(kinds & {"narrow", "edge"})))
+    return verdicts
 
 
 def show(verdicts: list) -> None:

@@ -3,10 +3,7 @@
 import heapq
 import itertools
 import math
-import tempfile
 import zlib
-from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
@@ -201,14 +198,3 @@ def advice_in(folder):
     # A bowl's rim may be left out, and there is always a word on the budget.
     advice = [each for each in advice if not each.kind.startswith(("narrow", "budget"))]
     return {" ".join([each.kind, *each.parameters]) for each in advice}
-
-
-if __name__ == "__main__":  # how often the advice is right, for docs/report.md
-    seeds = range(100, 140)
-    for (name, (curve, deserved)), kind in itertools.product(TRUTHS.items(), ("default", "random")):
-        with tempfile.TemporaryDirectory() as scratch:
-            folders = (simulate(Path(scratch, str(s)), curve, **search(kind, s)) for s in seeds)
-            given = list(map(advice_in, folders))
-        right = sum(deserved in each for each in given)
-        wrong = Counter(advice for each in given for advice in each - {deserved})
-        print(f"{name}, {kind}: {right} of {len(seeds)} deserved; other advice: {dict(wrong)}")

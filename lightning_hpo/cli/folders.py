@@ -56,9 +56,10 @@ def _report(arguments: argparse.Namespace) -> int:
         if next(folder_events(folder), None) is None:
             raise SweepError(f"Nothing has run in {folder} yet.")
         is_sweep = next(read_events(folder), None) is not None  # and not a history
-        if is_sweep and not is_held(folder):  # a running sweep writes its own results
+        is_running = is_held(folder)
+        if is_sweep and not is_running:  # a running sweep writes its own results
             with held(folder):
                 write_results(folder)
-        write_reports(folder, strict=True)
+        write_reports(folder, strict=True, is_running=is_running)
     say(str(folder / REPORT))
     return 0

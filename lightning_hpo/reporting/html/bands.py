@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from statistics import median
 from typing import NamedTuple
@@ -24,25 +25,22 @@ class Band(NamedTuple):
 def bands(parameter: Parameter, comparison: Comparison) -> list[Band]:
     """One for each option or, along a range, up to four with equally many trials."""
     positions = parameter.positions
-    trials = sorted((t for t in comparison.scores if t in positions), key=positions.__getitem__)
-    groups = [list(group) for _, group in itertools.groupby(trials, key=positions.__getitem__)]
-    margin = 0.0
+    trials = [trial for trial in parameter.trials_in_order if trial in comparison.scores]
+    places = [positions[trial] for trial in trials]
     if isinstance(parameter.axis, CategoryAxis):
         margin = 0.35 / len(parameter.axis.values)
+        firsts = set(places)
     else:
-        count = min(len(trials) // _FEWEST_IN_A_BAND, _MOST_BANDS)
-        joined: list[list[int]] = [[] for _ in range(count)]
-        before = 0
-        for group in groups if count > 1 else ():  # equal values stay together
-            joined[int((before + len(group) / 2) * count / len(trials))] += group
-            before += len(group)
-        groups = [group for group in joined if group]
+        margin, count = 0.0, min(len(trials) // _FEWEST_IN_A_BAND, _MOST_BANDS)
+        firsts = {places[index * len(trials) // count] for index in range(count) if count > 1}
+    starts = sorted(bisect.bisect_left(places, place) for place in firsts)  # ties stay together
+    groups = [trials[start:end] for start, end in itertools.pairwise([*starts, len(trials)])]
     return [
         Band(
             positions[group[0]] - margin,
             positions[group[-1]] + margin,
             group,
-            median(comparison.scores[trial] for trial in group),
+            median(map(comparison.scores.__getitem__, group)),
         )
         for group in groups
     ]

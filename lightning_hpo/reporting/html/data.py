@@ -37,6 +37,10 @@ class Parameter:
         return {trial: position for trial, position in pairs if position is not None}
 
     @cached_property
+    def trials_in_order(self) -> list[int]:
+        return sorted(self.positions, key=self.positions.__getitem__)
+
+    @cached_property
     def varies(self) -> bool:
         return len(set(self.positions.values())) > 1
 
@@ -151,11 +155,12 @@ class ReportData:
 
     def reason(self, trial: Trial) -> str | None:
         """Why it did not train to its end, unless it failed."""
-        return self._reasons.of(trial, is_over=self.outcome is not None)
+        return self._reasons[trial.id]
 
     @cached_property
-    def _reasons(self) -> Reasons:
-        return Reasons(self.trials, self.details)
+    def _reasons(self) -> list[str | None]:
+        reasons = Reasons(self.trials, self.details)
+        return [reasons.of(trial, is_over=self.outcome is not None) for trial in self.trials]
 
 
 def spread_out(items: Sequence[T], most: int) -> list[T]:

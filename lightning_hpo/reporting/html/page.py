@@ -17,6 +17,7 @@ from lightning_hpo.reporting.html.headline import summary
 from lightning_hpo.reporting.html.labels import short_labels
 from lightning_hpo.reporting.html.library import vega_script
 from lightning_hpo.reporting.html.markup import Html, card, escaped, tag
+from lightning_hpo.reporting.html.packing import SpecPacker
 from lightning_hpo.reporting.html.sections import ChartSection, report_sections
 from lightning_hpo.reporting.html.style import CONFIG, LONGEST_TITLE
 from lightning_hpo.reporting.html.table import columns
@@ -35,15 +36,16 @@ def page(
     report: ReportData, subtitle: str, sections: list[ChartSection], top: Iterable[Html] = ()
 ) -> bytes:
     """The sections' charts and the table of trials are drawn by the scripts, from the data."""
-    datasets: dict[str, Any] = {}
-    drawn = {}
-    for section in sections:
-        drawn[section.id] = [view._asdict() for view in section.views]
-        for view in drawn[section.id]:
-            for chart in view["charts"]:  # those that charts share are stored once
-                datasets |= chart.get("datasets", {})
-            view["charts"] = [c | {"datasets": list(c.get("datasets", ()))} for c in view["charts"]]
-    data = {"config": CONFIG, "datasets": datasets, "sections": drawn, "table": _table(report)}
+    packer = SpecPacker()
+    drawn = {
+        section.id: [
+            view._asdict() | {"charts": [packer.pack(chart) for chart in view.charts]}
+            for view in section.views
+        ]
+        for section in sections
+    }
+    data = {"config": CONFIG, "sections": drawn, "table": _table(report)}
+    data |= {"datasets": packer.datasets, "channels": packer.channels}
     cards = [card(section.id, section.title, section.note) for section in sections]
     if report.trials:
         rule = report.settings.score

@@ -216,7 +216,7 @@ def importance_chart(importance: Importance) -> Spec:
     ]
     names = labelled(((place, p.name) for place, (p, _) in enumerate(shares)), _LONGEST_NAME)
     place = {
-        "x": number("share", axis=None, scale={"domain": [0, 1.12], "nice": False}),
+        "x": number("share", axis=None, scale={"domain": [0, 1.25], "nice": False}),
         "y": {"field": "place", "type": "ordinal", "title": None, "axis": names},
     }
     layers = [

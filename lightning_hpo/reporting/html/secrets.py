@@ -115,7 +115,8 @@ def _parts(words: Sequence[str], tuned: Collection[str]) -> Iterator[tuple[str, 
 def _named_secrets(data: Any, is_secret: bool = False) -> Iterator[str]:
     if isinstance(data, dict):
         for key, value in data.items():
-            yield from _named_secrets(value, bool(_SECRET_NAME.search(str(key)[-40:])))
+            if not isinstance(value, (int, float)):  # as most parameters are
+                yield from _named_secrets(value, bool(_SECRET_NAME.search(str(key)[-40:])))
     elif isinstance(data, list):
         for value in data:
             yield from _named_secrets(value, is_secret)

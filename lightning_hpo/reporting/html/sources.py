@@ -20,11 +20,11 @@ from lightning_hpo.storage.results import STATISTICS, forget_unsaved_best
 from lightning_hpo.storage.state import SweepState, TrialDetails
 
 
-def read_folder(folder: Path) -> ReportData:
+def read_folder(folder: Path, is_running: bool = False) -> ReportData:
     state = SweepState.of(folder_events(folder), keeps_metrics=False)
     if state.header is None:
         raise SweepError(f"{folder} holds no journal of a sweep, or of runs with `history`.")
-    if not state.is_history:  # a sweep's best must be the one in best.yaml
+    if not (state.is_history or is_running):  # a sweep's best must be the one in best.yaml
         forget_unsaved_best(folder, state.trials)
     if len({each.unit for each in state.details if each.positions}) > 1:
         for trial, details in zip(state.trials, state.details, strict=True):

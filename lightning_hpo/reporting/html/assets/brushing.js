@@ -52,6 +52,7 @@ function allowBrushing(holder) {
 if (parallel) {
   const toggle = link("Choose by touch", () => (toggle.ariaPressed = parallel.classList.toggle("choosing")));
   toggle.classList.add("for-touch");
+  toggle.hidden = !navigator.maxTouchPoints;
   const [status, clear] = [element("span"), link("Clear", clearRanges)];
   clear.hidden = true;
   brushed.follow((chosen) => {

@@ -6,6 +6,20 @@ const MOST_NARROW_WIDTH = 480;
 const REACH = { mouse: 7, touch: 22 }; // pixels from a dot's centre
 const isLarge = trials.length > MOST_TRIALS_IN_SVG;
 
+const byRow = (columns) =>
+  Object.values(columns)[0]?.map((_, row) => mapValues(columns, (cells) => cells[row])) ?? [];
+const mapValues = (object, change) => Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value)]));
+
+function unpack(packed) {
+  const spec = { ...packed };
+  if (spec.layer) spec.layer = spec.layer.map(unpack);
+  if (spec.data?.columns) spec.data = { values: byRow(spec.data.columns) };
+  if (spec.encoding) spec.encoding = mapValues(spec.encoding, (index) => channels[index]);
+  return spec;
+}
+
+const sharedRows = mapValues(datasets, byRow);
+
 function pointIn(holder, event) {
   const { left, top } = holder.firstElementChild.getBoundingClientRect();
   const [[x, y], padding] = [holder.view.origin(), holder.view.padding()];
@@ -75,7 +89,7 @@ async function draw(holder) {
     width,
     padding: 2,
     autosize: { type: "fit-x", contains: "padding" },
-    datasets: Object.fromEntries(spec.datasets.map((name) => [name, datasets[name]])),
+    datasets: Object.fromEntries(spec.datasets.map((name) => [name, sharedRows[name]])),
     config: themed(width), // over the shared one
   };
   holder.view?.finalize();
@@ -139,7 +153,7 @@ function fill(section, views) {
     // Each keeps its place until it is drawn, so that the page does not jump.
     const heights = [...charts.children].map((holder) => holder.offsetHeight);
     for (const holder of charts.children) holder.view?.finalize();
-    charts.replaceChildren(...view.charts.map((spec) => element("div", { className: "chart", tabIndex: 0, spec })));
+    charts.replaceChildren(...view.charts.map((spec) => element("div", { className: "chart", tabIndex: 0, spec: unpack(spec) })));
     charts.className = `charts ${{ 1: "", 4: "four" }[view.charts.length] ?? "several"}`;
     [...charts.children].forEach((holder, index) => {
       holder.style.minHeight = `${heights[index] ?? holder.spec.height + 50}px`;

@@ -1,6 +1,6 @@
 // These files are joined into one module. Users' text only ever becomes text nodes.
 
-const { config, datasets, sections, table } = JSON.parse(document.getElementById("data").textContent);
+const { config, channels, datasets, sections, table } = JSON.parse(document.getElementById("data").textContent);
 
 function element(name, properties = {}, ...children) {
   const made = Object.assign(document.createElement(name), properties);
