@@ -18,7 +18,7 @@ from lightning_hpo.executors.base import Metric
 from lightning_hpo.reporting.terminal.summary import summarize
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.samplers.base import Goal
-from lightning_hpo.space import Category, Parameters, space_or_empty
+from lightning_hpo.space import Category, Parameters, as_data, space_or_empty
 from lightning_hpo.storage.results import BEST_WEIGHTS, share_statistics
 from lightning_hpo.sweep.settings import LIMIT_KEYS
 from lightning_hpo.workers.hardware import Gpus
@@ -102,6 +102,7 @@ def tune(
     The arguments mean what they do in a sweep file and on the command line. `hyperopt` takes the
     section's other keys, such as `time_limit`, `num_samples`, `warm_start` and `executor`.
     """
+    parameters = as_data(parameters)
     with_objects = _object_finder(parameters)
     if callable(own := train):
         train = functools.wraps(own)(lambda values: own(with_objects(values)))

@@ -43,6 +43,15 @@ _Loader.add_constructor(_TAG + "int", _Loader.construct_decimal)
 _Loader.add_constructor(_TAG + "python/tuple", _Loader.construct_tuple)
 
 
+class _BooleanWordsLoader(_Loader):
+    pass
+
+
+_BooleanWordsLoader.add_implicit_resolver(
+    _TAG + "bool", re.compile(r"(?:[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF)\Z"), None
+)
+
+
 @dataclass(frozen=True)
 class Document:
     path: Path
@@ -63,8 +72,11 @@ def _line_key(key: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(part.lower().replace("_", "") for part in key)
 
 
-def load(path: Path) -> Document:
-    """A file is JSON if it parses as JSON, and otherwise YAML. No key may come twice."""
+def load(path: Path, has_boolean_words: bool = False) -> Document:
+    """A file is JSON if it parses as JSON, and otherwise YAML. No key may come twice.
+
+    With `has_boolean_words`, `yes` and `off` are booleans, as they are to Hydra and to W&B.
+    """
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -75,7 +87,7 @@ def load(path: Path) -> Document:
     try:
         data = json.loads(content)
     except (ValueError, RecursionError):
-        return _load_yaml(path, content)
+        return _load_yaml(path, content, _BooleanWordsLoader if has_boolean_words else _Loader)
     return _with_lines(path, content, data)
 
 
@@ -99,11 +111,11 @@ def _in_outline(match: re.Match[str]) -> str:
     return f'? "{key}":{space} '
 
 
-def _load_yaml(path: Path, content: bytes) -> Document:
+def _load_yaml(path: Path, content: bytes, kind: type[_Loader] = _Loader) -> Document:
     lines: dict[tuple[str, ...], int] = {}
     try:
         _require_within_limits(content)
-        loader = _Loader(content)
+        loader = kind(content)
         if (root := loader.get_single_node()) is None:
             return Document(path, None, lines, frozenset())
         _index(root, (), lines, uses := Counter[yaml.Node]())

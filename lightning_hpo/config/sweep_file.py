@@ -13,7 +13,7 @@ from typing import Any
 from lightning_hpo.config.assembly import assemble
 from lightning_hpo.config.auto.choosing import settle_auto
 from lightning_hpo.config.auto.space import has_auto
-from lightning_hpo.config.dialects import autogl, ludwig, nni
+from lightning_hpo.config.dialects import autogl, hydra, ludwig, nni, wandb
 from lightning_hpo.config.files import find_file_in_word, with_included
 from lightning_hpo.config.loader import load
 from lightning_hpo.config.section import HyperoptSection
@@ -33,6 +33,7 @@ _SECTIONS = (
     "follow_fit",
     "hyperopt",
     *autogl.KEYS,
+    *wandb.KEYS,
     *map(str.lower, nni.KEYS),
 )
 
@@ -58,13 +59,16 @@ class SweepFile:
         """
         if not isinstance(data, Mapping):
             raise ConfigError("expected the sections `model`, `trainer` and `hyperopt`.")
+        data = hydra.translated(data, home)
         config = with_included(known_keys(data, [str(key).lower() for key in data]), home)
+        section = HyperoptSection(home)
+        wandb.translate(config, section)
+        nni.take_command(config, home)
+        nni.translate(config, section)  # NNI's files have them at the top
+        autogl.translate(config, section)
         if config.get("command") is not None:
             words = command_words(config["command"])
             config["command"] = [find_file_in_word(word, home) for word in words]
-        section = HyperoptSection(home)
-        nni.translate(config, section)  # NNI's files have them at the top
-        autogl.translate(config, section)
         if "hyperopt" not in config and not section.keys:
             near = (key for key in config if suggest(key, ["hyperopt"]).endswith("?"))
             if (typo := next(near, None)) is not None:
@@ -79,6 +83,8 @@ class SweepFile:
             for key, value in keys.items():
                 section.set(key, value, key)
             section.keys |= limits
+            if config.get("written_for") == "nni":
+                nni.require_direction(section)
             if num_workers is not None:
                 section.executor_options["num_workers"] = num_workers
         given = section.arguments | {n: v for n, v in (arguments or {}).items() if v is not None}
@@ -117,11 +123,14 @@ def opened(
     folders = [str(path.absolute().parent), str(Path.cwd())]
     sys.path[:] = dict.fromkeys([*folders, *sys.path])
     data = document.data
-    if isinstance(data, dict):  # people keep their anchors in sections of their own
-        data = {
-            k: v for k, v in data.items() if k not in document.templates or k.lower() in _SECTIONS
-        }
+    if wandb.is_sweep(data):
+        data = load(path, has_boolean_words=True).data
     try:
+        if isinstance(data, dict):
+            data = hydra.translated(data, path.parent, path)
+            # People keep their anchors in sections of their own.
+            templates = {key for key in document.templates if key.lower() not in _SECTIONS}
+            data = {key: value for key, value in data.items() if key not in templates}
         yield SweepFile.read(data, path.parent, num_workers, arguments, **limits)
     except ConfigError as error:
         raise ConfigError(document.explain(error)) from None

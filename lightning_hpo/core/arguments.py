@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lightning_hpo.core import macros
 from lightning_hpo.core.errors import ConfigError, under
 
 DEFAULT_TEMPLATE = "--{name}={value}"
@@ -41,21 +42,37 @@ class Command:
         words: The program and its arguments.
         argument: The template of the words that are added for each parameter.
         arguments: The templates of single parameters, by name.
+        written_for: The tool whose sweeps the script expects: "wandb", "nni" or "hydra".
     """
 
     words: tuple[str, ...]
     argument: str = DEFAULT_TEMPLATE
     arguments: Mapping[str, str] = field(default_factory=dict)
+    written_for: str | None = None
+
+    @property
+    def adds_words(self) -> bool:
+        """Whether each value gets words. W&B's get them only where a macro says, and NNI's none."""
+        if self.written_for == "wandb":
+            return any(word in macros.TEMPLATES for word in self.words)
+        return self.written_for != "nni"
 
     def for_trial(self, parameters: Mapping[str, Any], folder: Path) -> list[str]:
         """The words that a trial starts with. The script's parser may have them respelt."""
         words = [self._with_folder(word, folder) for word in self.words]
-        for name, value in spread(parameters).items():
-            words += self.words_for(name, value)
-        return words
+        values = spread(parameters)
+        added = [word for name, value in values.items() for word in self.words_for(name, value)]
+        if self.written_for == "wandb":
+            return macros.expanded(words, added, values, folder)
+        return words + added if self.adds_words else words
 
     def words_for(self, name: str, value: Any) -> list[str]:
-        return words_for(self.arguments.get(name, self.argument), name, value)
+        template = self.arguments.get(name, self.argument)
+        if self.written_for != "wandb" or name in self.arguments or not template.startswith("-"):
+            return words_for(template, name, value)
+        if isinstance(value, bool) and macros.NO_BOOLEAN_FLAGS in self.words:
+            return [f"--{name}"] if value else []
+        return words_for(template, name, str(value))  # W&B's agent writes values as Python does
 
     def _with_folder(self, word: str, folder: Path) -> str:
         filled = word.replace(TRIAL_FOLDER, str(folder))

@@ -187,7 +187,7 @@ class CoordinatedExecutor(HyperoptExecutor):
         data = read_data(base, dataset, training_set, validation_set, test_set)
         job = Job(
             read_program(base, config.get("function"), data, settings.parameters, templates),
-            self._scoring(settings, config.get("function")),
+            self._scoring(settings, config),
             read_options(base, section),
             trust_checkpoints=boolean(
                 section.get("trust_checkpoints") or False, "trust_checkpoints"
@@ -255,10 +255,13 @@ class CoordinatedExecutor(HyperoptExecutor):
             **dataclasses.asdict(limits),
         )
 
-    def _scoring(self, settings: SweepSettings, function: Any) -> Scoring:
+    def _scoring(self, settings: SweepSettings, config: Mapping[str, Any]) -> Scoring:
         metric, feature = settings.metric, settings.output_feature
         others = (curve_names(each, feature, "validation") for each in settings.other_metrics)
-        is_open = function is not None and not self.is_metric_named and self.split == "validation"
+        is_open = not self.is_metric_named and self.split == "validation"
+        may_return = config.get("written_for") in ("hydra", "nni") or (
+            "function" in config and may_return_a_value(unwrapped(config["function"]))
+        )
         return Scoring(
             curve_names=curve_names(metric, feature, settings.split),
             goal=settings.goal,
@@ -270,7 +273,7 @@ class CoordinatedExecutor(HyperoptExecutor):
             rule=settings.score,
             is_metric_named=self.is_metric_named,
             is_goal_stated=self.is_goal_stated,
-            may_be_returned=is_open and may_return_a_value(unwrapped(function)),
+            may_be_returned=is_open and may_return,
         )
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lightning_hpo.compat.namespaces import in_each
+from lightning_hpo.compat.parser_errors import root_exception
 from lightning_hpo.core.errors import ConfigError, FatalConfigError
 from lightning_hpo.runtime.accelerators import Accelerator
 from lightning_hpo.runtime.messages import Ended, Outcome, Task
@@ -18,6 +19,7 @@ _LINES_OF_OUTPUT = 15
 
 
 def diagnose(error: BaseException, task: Task, accelerator: Accelerator) -> Ended:
+    error = root_exception(error)
     output = TrialFiles(task.directory).output
     if isinstance(error, in_each("utilities.exceptions.SIGTERMException")):
         return Ended(Outcome.KILLED, "The process was sent SIGTERM.")

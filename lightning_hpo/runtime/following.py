@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import torch
 from pytorch_lightning import Trainer
 
 from lightning_hpo import current
@@ -39,6 +40,8 @@ class Follower:
     def __init__(self, session: Session, on_news: Callable[[], None] = lambda: None) -> None:
         self.session, self._on_news = session, on_news
         self.is_reported_for = False  # whether we have called `report` on the code's behalf
+        self._trainer: Trainer | None = None  # once one is followed
+        self._offered: dict[str, Any] = {}  # since the last report
         self.pid, task = os.getpid(), session.task
         self.trial = current.CurrentTrial(
             task.trial_id, task.directory, task.parameters, session.job.program.seed
@@ -66,6 +69,27 @@ class Follower:
         self.is_reported_for = True
         with self.step():
             self.session.report(value, horizon, weights)
+
+    def take_result(self, result: Any) -> None:
+        """The score that a script gives to the tool that it was written for."""
+        with self.step():
+            self.session.take_result(result)
+
+    def offer(self, values: Mapping[str, Any], is_from_logger: bool) -> None:
+        """What a script logs to another tool, which may hold the sweep's metrics."""
+        session, scoring = self.session, self.session.job.scoring
+        metrics = (scoring.curve_names, *scoring.other_metrics)
+        wanted = {name: values[name] for names in metrics for name in names if name in values}
+        if not wanted or (is_from_logger and session.job.program.follows_fit):
+            return
+        if self._trainer is not None:  # as if the model had logged them itself
+            tensors = {name: torch.as_tensor(value) for name, value in wanted.items()}
+            self._trainer.callback_metrics.update(tensors)
+            return
+        self._offered |= wanted
+        if all(not self._offered.keys().isdisjoint(each) for each in metrics):
+            offered, self._offered = self._offered, {}
+            self.report(offered, None, None)
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -161,6 +185,7 @@ class Follower:
         if private.spawns_copies(trainer):
             raise ConfigError("A sweep cannot follow a spawned Trainer. Use strategy='ddp'.")
         self._keep_cli_config(trainer)
+        self._trainer = trainer
         session.fit(trainer, fit_from)
 
     def _keep_cli_config(self, trainer: Trainer) -> None:

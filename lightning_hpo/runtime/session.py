@@ -161,6 +161,8 @@ class Session:
 
     def take_result(self, result: Any) -> None:
         """What the code has returned. A score stands in for any reports."""
+        if result is None and self.ended is not None:
+            return
         if self.is_silent and self._returned.has_observed:
             self.ended = self._returned.settle_observed(result)
         elif self.is_silent:

@@ -18,6 +18,7 @@ from typing import Any
 
 import yaml
 
+from lightning_hpo.core.layers import versions
 from lightning_hpo.core.overrides import merged
 from lightning_hpo.core.text import say
 from lightning_hpo.core.trial import Trial
@@ -102,6 +103,9 @@ def _config_text(folder: Path, trial: Trial, config: dict[str, Any]) -> bytes | 
         best = trial.parameters
     else:
         best = merged(config if "model" in config else {}, trial.parameters)
+        if "model" in config and len(versions(best)) > 1:
+            return None  # only the trial could merge it, and its file is gone
+        best = versions(best)[-1]
     return yaml.safe_dump(best, sort_keys=False, allow_unicode=True, encoding="utf-8")
 
 

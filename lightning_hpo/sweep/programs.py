@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.core.arguments import DEFAULT_TEMPLATE, Command, python_target, read_template
-from lightning_hpo.core.checks import BOOLEAN_WORDS, boolean, integer, known_keys, mapping, suggest
+from lightning_hpo.core.checks import (
+    BOOLEAN_WORDS,
+    boolean,
+    integer,
+    keyword,
+    known_keys,
+    mapping,
+    suggest,
+)
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.overrides import expanded
 from lightning_hpo.core.plain import plain
@@ -19,6 +27,7 @@ from lightning_hpo.runtime.programs import ConfigProgram, FunctionProgram, Progr
 from lightning_hpo.runtime.programs.pickled import Pickled
 from lightning_hpo.sweep.function_code import function_digest
 
+_TOOLS = ("hydra", "nni", "wandb")
 _SHELL_WORDS = ("|", "||", "&&", ";", "&", ">", ">>", "<", "2>&1")
 
 
@@ -38,7 +47,9 @@ def read_program(
     """`base` is a `trial_config`, and `templates` has the `argument` of single parameters."""
     seed, follows_fit = base["seed_everything"], base.get("follow_fit", True)
     if "command" in base:
-        command = Command(tuple(base["command"]), base["argument"], templates)
+        command = Command(
+            tuple(base["command"]), base["argument"], templates, base.get("written_for")
+        )
         return ScriptProgram(seed, follows_fit, command)
     for name in templates:
         problem = "`argument` is for a script's options, and this sweep has no `command`."
@@ -87,11 +98,14 @@ def _model(given: dict[str, Any]) -> dict[str, Any]:
 def _command(given: dict[str, Any]) -> dict[str, Any]:
     for section in given.keys() & ("model", "data", "trainer"):
         raise ConfigError("cannot go with `command`, whose script builds its own.", (section,))
-    given = known_keys(given, ("command", "argument", "follow_fit"))
+    given = known_keys(given, ("command", "argument", "follow_fit", "written_for"))
     template = read_template(given.get("argument", DEFAULT_TEMPLATE))
     words = command_words(given["command"])
     _require_program(words)
-    return {"command": words, "argument": template, "follow_fit": _follows_fit(given)}
+    result = {"command": words, "argument": template, "follow_fit": _follows_fit(given)}
+    if "written_for" in given:
+        result["written_for"] = keyword(given["written_for"], _TOOLS, "written_for")
+    return result
 
 
 def command_words(command: Any) -> list[str]:

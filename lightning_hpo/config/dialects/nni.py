@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.config.dialects.algorithms import counterpart, lacking
+from lightning_hpo.config.files import find_file_in_word
 from lightning_hpo.config.section import HyperoptSection
 from lightning_hpo.core.checks import integer, known_keys, mapping, take
 from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.core.overrides import WHOLE_CONFIG
+from lightning_hpo.sweep.programs import command_words
 from lightning_hpo.sweep.settings import duration
 
 _SPACE_KEYS = ("searchSpace", "searchSpaceFile", "searchSpacePath")
@@ -86,6 +88,30 @@ def translate(keys: dict[str, Any], section: HyperoptSection) -> None:
             with under(key):
                 sampler = _tuner(tuner, section)
             section.set("sampler", sampler, key)
+
+
+def take_command(config: dict[str, Any], home: Path) -> None:
+    """NNI's own command runs, unless the file has a `model` or a `command` of ours."""
+    keys = respell(dict(config), KEYS)
+    trial = respell(mapping(keys.get("trial") or {}, "trial"), ("command", "codeDir"))
+    command = keys.get("trialCommand") or trial.get("command")
+    if command is None or any(config.get(key) for key in ("model", "command", "function")):
+        return
+    folder = home / str(keys.get("trialCodeDirectory") or trial.get("codeDir") or ".")
+    config["command"] = [find_file_in_word(word, folder) for word in command_words(command)]
+    config["written_for"] = "nni"
+    config.setdefault("follow_fit", False)
+
+
+def require_direction(section: HyperoptSection) -> None:
+    """The values that NNI's scripts report have no name, from which a direction might follow."""
+    if "goal" in section.keys or "metric" in section.keys or any(section.goals.values()):
+        return
+    if section.default_goal is None:
+        raise ConfigError(
+            "is missing. Add it, or `optimize_mode` in the tuner's `classArgs`.", ("goal",)
+        )
+    section.keys["goal"] = section.default_goal
 
 
 def respell(keys: dict[str, Any], known: Iterable[str]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ Only words change, so the respelt command gives the same values when it is run a
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 import os
@@ -25,7 +26,9 @@ from lightning_hpo.runtime.options import (
     for_fire,
     for_hydra,
     for_jsonargparse,
+    for_nni,
     for_tyro,
+    for_wandb,
 )
 from lightning_hpo.runtime.options.command_line import CommandLine
 from lightning_hpo.runtime.options.patching import Adapter, Patch, adapting
@@ -44,6 +47,15 @@ _ADAPTERS: dict[str, Adapter[CommandLine]] = {
     "jsonargparse": for_jsonargparse.adapt,
     "typer._click.core": for_click.adapt,  # newer Typers have their own copy of click
     "tyro._backends._tyro_backend": for_tyro.adapt,
+}
+# For a script that was written for another tool's sweeps.
+_ADAPTERS_BY_TOOL: dict[str | None, dict[str, Adapter]] = {
+    "hydra": {"hydra._internal.hydra": for_hydra.adapt_result},
+    "nni": {"nni": for_nni.adapt},
+    "wandb": {
+        "wandb.sdk.wandb_run": for_wandb.adapt_run,
+        "wandb.sdk.wandb_summary": for_wandb.adapt_summary,
+    },
 }
 _from_the_start: list[CommandLine] = []
 _until_exit = ExitStack()
@@ -71,7 +83,7 @@ def passing_values(
         yield line
         return
     line = CommandLine(command, parameters, folder, on_respelt)
-    with adapting(_ADAPTERS, line):
+    with adapting(_ADAPTERS | _ADAPTERS_BY_TOOL.get(command.written_for, {}), line):
         try:
             yield line
         except (Exception, SystemExit) as error:
@@ -86,13 +98,13 @@ def environment_for(
 ) -> dict[str, str]:
     """Variables that make each Python under a shell script watch its parsers from its start."""
     paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH", "")]
-    trial = [command.words, command.argument, dict(command.arguments), parameters, str(folder)]
+    trial = [dataclasses.asdict(command), parameters, str(folder)]
     return {"PYTHONPATH": os.pathsep.join(filter(None, paths)), _VARIABLE: json.dumps(trial)}
 
 
 def watch_from_the_start() -> None:
-    words, argument, arguments, parameters, folder = json.loads(os.environ[_VARIABLE])
-    command = Command(tuple(words), argument, arguments)
+    fields, parameters, folder = json.loads(os.environ[_VARIABLE])
+    command = Command(**fields | {"words": tuple(fields["words"])})
     watching = passing_values(command, parameters, Path(folder), lambda words: None)
     line = _until_exit.enter_context(watching)
     line.on_problem = _tell_the_sweep

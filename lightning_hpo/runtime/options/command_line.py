@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from lightning_hpo.core.arguments import Command, as_text, spread
 from lightning_hpo.core.checks import suggest
 from lightning_hpo.core.errors import ConfigError, FatalConfigError
+from lightning_hpo.core.macros import JSON_MACROS
 from lightning_hpo.runtime.options.comparing import is_same
 from lightning_hpo.runtime.options.grammar import Grammar, find, join, split
 from lightning_hpo.runtime.options.option import Option, Spelling
@@ -20,6 +21,11 @@ from lightning_hpo.runtime.options.option import Option, Spelling
 UNREADABLE: Any = object()
 _NAMED_VALUE = re.compile(r"(--)?([^\s=]*\{name\}[^\s=]*)(?(1)[= ]|=)\{value\}")
 _WAY_OUT = "If the script is right as it is, give the parameter its own `argument` template."
+_WAYS_TO_ASK = {
+    "wandb": "calling wandb.init, and the `command` has no ${args}, so it cannot have this value",
+    "nni": "calling nni.get_next_parameter, so it cannot have this value. To give it options "
+    "instead, write `command`",
+}
 
 
 @dataclass(eq=False)
@@ -65,6 +71,10 @@ class CommandLine:
         self.on_problem: Callable[[], None] = lambda: None
         self.words = command.for_trial(parameters, folder)
         self.arguments = list(_arguments(command, parameters))
+        self.parameters, self._written_for = parameters, command.written_for
+        # Whether the values reach the script only if it asks its tool for them.
+        self._must_ask = not command.adds_words and set(command.words).isdisjoint(JSON_MACROS)
+        self._has_asked = False
         self.complaint = ""  # the last thing that a parser found fault with
         self._problem: ConfigError | None = None
         self._known: set[str] = set()
@@ -76,6 +86,11 @@ class CommandLine:
     def verify(self) -> None:
         """Raise a ConfigError if a value did not arrive, or no parser had an option for it."""
         self.raise_problem()
+        if self._must_ask:
+            problem = f"the script trains without {_WAYS_TO_ASK[str(self._written_for)]}."
+            self.refuse(next(iter(self.parameters)), problem)
+        if self._has_asked:
+            return
         for each in self.arguments:
             if each.is_bypassed and not each.is_taken:
                 problem = (
@@ -84,6 +99,10 @@ class CommandLine:
                 )
                 self.refuse(each.name, f"{problem} {_WAY_OUT}")
         self._refuse_unknown()
+
+    def note_all_read(self) -> None:
+        """The script has asked its tool for the values, so they need no options."""
+        self._must_ask, self._has_asked = False, True
 
     def raise_problem(self) -> None:
         if self._problem is not None:
@@ -141,7 +160,7 @@ class CommandLine:
         self, each: Argument, option: Option, words: list[str], grammar: Grammar
     ) -> list[str]:
         try:
-            spelling = option.spell(each.key, each.value)
+            spelling = option.spell(each.key, self._value_for(option, each.value))
         except ConfigError as error:
             self.refuse(each.name, error.problem)
 
@@ -152,6 +171,13 @@ class CommandLine:
             return join(sections)
 
         return self.replace(each, spelling, words, put)
+
+    def _value_for(self, option: Option, value: Any) -> Any:
+        """An option of plain text gets "True" or "None" from W&B, and its script expects that."""
+        is_text = option.convert in (None, str) and option.write is None and not option.repeats
+        if self._written_for == "wandb" and is_text and option.flags and option.length == 1:
+            return str(value) if isinstance(value, (bool, list, dict, type(None))) else value
+        return value
 
     def replace(
         self,
@@ -257,7 +283,7 @@ class CommandLine:
 def _arguments(command: Command, parameters: Mapping[str, Any]) -> Iterator[Argument]:
     """Any other template is written as it is, and not judged."""
     template = _NAMED_VALUE.fullmatch(command.argument)
-    if template is None or template[2].startswith("-"):
+    if template is None or template[2].startswith("-") or not command.adds_words:
         return
     for name, value in spread(parameters).items():
         if name not in command.arguments:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from lightning_hpo import current
 from lightning_hpo.core.arguments import for_hydra
 from lightning_hpo.runtime.options.command_line import UNREADABLE, Argument, CommandLine
 from lightning_hpo.runtime.options.option import Spelling
@@ -40,6 +41,18 @@ def adapt_loader(module: ModuleType, line: CommandLine) -> list[Patch]:
         return config
 
     return [Patch(module.ConfigLoaderImpl, "load_configuration", load)]
+
+
+def adapt_result(module: ModuleType, line: CommandLine) -> list[Patch]:
+    """To Hydra's sweepers, the score is what the main function returns."""
+
+    def run(original: Any, *arguments: Any, **keywords: Any) -> Any:
+        job = original(*arguments, **keywords)
+        current.join_trial()
+        current.follower.take_result(job.return_value)
+        return job
+
+    return [Patch(module.Hydra, "run", run)]
 
 
 def leaves(values: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

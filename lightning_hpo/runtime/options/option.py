@@ -162,6 +162,9 @@ def _candidates(value: Any) -> Iterator[str]:
     elif isinstance(value, list):
         yield as_text(value)
         yield from (separator.join(map(as_text, value)) for separator in ", ")
+        yield repr(value)
+    elif isinstance(value, dict):
+        yield from (as_text(value), repr(value))
     else:
         yield as_text(value)
 

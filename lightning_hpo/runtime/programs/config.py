@@ -8,12 +8,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import yaml
+
 from lightning_hpo.core.overrides import merged
 from lightning_hpo.runtime.job import Scoring
 from lightning_hpo.runtime.messages import Checked
 from lightning_hpo.runtime.options.for_jsonargparse import settable
 from lightning_hpo.runtime.programs.base import Program
 from lightning_hpo.runtime.programs.pickled import Pickled
+from lightning_hpo.storage.files import replacing
 
 if TYPE_CHECKING:
     from lightning_hpo.runtime.build import Builder
@@ -56,7 +59,10 @@ class ConfigProgram(Program):
 
         task, options = session.task, session.job.options
         given = self.data.load(session.in_caller)
-        config = merged(self.describe(task.config_defaults), task.parameters)
+        layered = merged(self.describe(task.config_defaults), task.parameters)
+        config = _builder().resolve(layered)
+        if session.rank == 0 and repr(config) != repr(layered):
+            _keep_for_best_yaml(config, session)
         config["trainer"] |= session.accelerator.trainer_options(config["trainer"])
         if options.skip_save_log:
             config["trainer"]["logger"] = False
@@ -69,6 +75,16 @@ class ConfigProgram(Program):
         if session.awaits_test:
             session.load_scored_weights(trainer)
             trainer.test(model, **data_for_test(given, datamodule))
+
+
+def _keep_for_best_yaml(config: dict[str, Any], session: Session) -> None:
+    """The coordinator cannot merge classes or follow references, as it imports no models."""
+    trainer = dict(config["trainer"])
+    if session.placement.gpus and trainer.get("devices") in (None, "auto"):
+        trainer["devices"] = session.ranks  # not all that there are
+    text = yaml.safe_dump(config | {"trainer": trainer}, sort_keys=False, allow_unicode=True)
+    with replacing(session.files.cli_config, sync=False) as file:
+        file.write(text.encode())
 
 
 @functools.cache

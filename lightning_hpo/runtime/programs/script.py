@@ -18,7 +18,7 @@ import yaml
 from lightning_hpo.core.arguments import Command, PythonTarget, python_target
 from lightning_hpo.runtime.job import Scoring
 from lightning_hpo.runtime.messages import Checked
-from lightning_hpo.runtime.options import environment_for, passing_values
+from lightning_hpo.runtime.options import environment_for, for_wandb, passing_values
 from lightning_hpo.runtime.programs.base import Program
 
 if TYPE_CHECKING:
@@ -32,12 +32,14 @@ class ScriptProgram(Program):
 
     def describe(self, config_defaults: dict[str, Any]) -> dict[str, Any]:
         templates = {"arguments": dict(self.command.arguments)} if self.command.arguments else {}
+        tool = {"written_for": self.command.written_for} if self.command.written_for else {}
         return {
             "seed_everything": self.seed,
             "command": list(self.command.words),
             "argument": self.command.argument,
             "follow_fit": self.follows_fit,
             **templates,
+            **tool,
         }
 
     @property
@@ -62,7 +64,9 @@ class ScriptProgram(Program):
     def run(self, session: Session) -> None:
         task = session.task
         words = self.command.for_trial(task.parameters, task.directory)
-        session.files.write_command(words, self.seed)
+        if self.command.written_for == "wandb":
+            os.environ.update(for_wandb.prepare(task.parameters, task.directory))
+        self._write_command(words, session)
         os.environ["PL_GLOBAL_SEED"] = str(self.seed)
         os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra swallows the exception
         target = python_target([session.view.path(word) for word in words])
@@ -77,7 +81,7 @@ class ScriptProgram(Program):
     def giving_parameters(self, session: Session) -> Iterator[None]:
         def on_respelt(words: list[str]) -> None:
             if session.rank == 0:
-                session.files.write_command(words, self.seed)
+                self._write_command(words, session)
 
         task = session.task
         with passing_values(self.command, task.parameters, task.directory, on_respelt) as line:
@@ -85,6 +89,11 @@ class ScriptProgram(Program):
             session.present_options = lambda: line.present
             yield
             line.verify()
+
+    def _write_command(self, words: list[str], session: Session) -> None:
+        if self.command.written_for == "wandb":  # its script may take the values from there
+            words = ["env", f"{for_wandb.VARIABLE}={os.environ[for_wandb.VARIABLE]}", *words]
+        session.files.write_command(words, self.seed)
 
     def _run_python(self, target: PythonTarget, session: Session) -> None:
         """In this process, as the interpreter would."""
