@@ -9,6 +9,7 @@ import pytest
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from lightning_hpo import ConfigError, SweepError, hyperopt
+from lightning_hpo.cli import main
 from lightning_hpo.config.sweep_file import opened
 from lightning_hpo.core.arguments import Command
 from lightning_hpo.space import read_space
@@ -206,6 +207,14 @@ def test_a_sweep_file_may_name_select_or_hold_the_sweepers_config(text, override
     assert {*overrides, "+extra=3"} <= set(config["command"])
     assert "-m" not in config["command"]
     assert (list(config["hyperopt"]["parameters"]), config["hyperopt"]["num_samples"]) == (names, 4)
+
+
+def test_the_tune_command_takes_the_space_of_a_selected_sweeper():
+    write(HYDRA)
+    command = ["python", "src/train.py", "-m", "hparams_search=sizes"]
+    assert main(["tune", "--dry-run", "--budget=2", "--", *command]) == 0
+    section = read("results/train.yaml").config["hyperopt"]
+    assert (list(section["parameters"]), section["budget"]) == (["model"], 2)
 
 
 def test_a_mistake_in_a_sweepers_config_is_named_with_its_line():

@@ -37,6 +37,7 @@ def add_to(commands: Any) -> None:
 
 
 def _tune(arguments: argparse.Namespace) -> int:
+    from lightning_hpo.config.dialects import hydra
     from lightning_hpo.config.sweep_file import SweepFile
     from lightning_hpo.sweep.resuming import folder_to_resume
 
@@ -53,7 +54,9 @@ def _tune(arguments: argparse.Namespace) -> int:
     file = folder and folder.with_name(f"{folder.name}.yaml")
     if file is None or not _holds_command(file, words):
         data = {"command": words, "hyperopt": section | {"parameters": "auto"}}
-        chosen = SweepFile.read(data, Path(), arguments.workers, options).config["hyperopt"]
+        chosen = section  # where the command selects a sweeper's config, which has the space
+        if "hyperopt" not in hydra.translated({"command": words}, Path()):
+            chosen = SweepFile.read(data, Path(), arguments.workers, options).config["hyperopt"]
         file = _write(parent, name, _sweep_text(words, chosen, arguments.random_seed))
     say(f"The sweep file is {file}")
     if arguments.dry_run:
@@ -94,8 +97,8 @@ def _sweep_text(words: list[str], section: dict[str, Any], seed: int | None) -> 
             "" if seed is None else line("seed_everything", seed, 0),
             "hyperopt:\n",
             *(line(key, section[key], 1) for key in keys),
-            "  parameters:\n",
-            *(line(name, spec, 2) for name, spec in section["parameters"].items()),
+            "  parameters:\n" if "parameters" in section else "",
+            *(line(name, spec, 2) for name, spec in section.get("parameters", {}).items()),
         ]
     )
 

@@ -80,7 +80,11 @@ class Follower:
         session, scoring = self.session, self.session.job.scoring
         metrics = (scoring.curve_names, *scoring.other_metrics)
         wanted = {name: values[name] for names in metrics for name in names if name in values}
-        if not wanted or (is_from_logger and session.job.program.follows_fit):
+        if (
+            not wanted
+            or self.is_reported_for
+            or (is_from_logger and session.job.program.follows_fit)
+        ):
             return
         if self._trainer is not None:  # as if the model had logged them itself
             tensors = {name: torch.as_tensor(value) for name, value in wanted.items()}

@@ -78,7 +78,8 @@ class _Reporting:
                 session.end_survey(_findings(args, state, metrics, parts["optimizer"]))
         for name, value in metrics.items():
             if name.startswith("eval_"):
-                self._values |= {name: value, f"val_{name.removeprefix('eval_')}": value}
+                rest = name.removeprefix("eval_")  # W&B shows it as eval/loss
+                self._values |= dict.fromkeys((name, f"val_{rest}", f"eval/{rest}"), value)
         wanted = (scoring.curve_names, *scoring.other_metrics)
         if all(logged.find(self._values, names) is not None for names in wanted):
             self._reports, self._reported_step = self._reports + 1, state.global_step

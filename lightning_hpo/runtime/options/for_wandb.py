@@ -17,6 +17,8 @@ from lightning_hpo.runtime.options.command_line import CommandLine
 from lightning_hpo.runtime.options.for_hydra import leaves
 from lightning_hpo.runtime.options.patching import Patch
 
+# What the loggers of Lightning's and of Hugging Face's Trainer add to all that they log.
+_STEP_KEYS = ("trainer/global_step", "train/global_step")
 VARIABLE = "WANDB_SWEEP_PARAM_PATH"
 _CONFIG_FILE_NAME = "hpo-wandb-config.yaml"
 
@@ -56,5 +58,5 @@ def adapt_summary(module: ModuleType, line: CommandLine) -> list[Patch]:
 def _offer(data: Mapping[str, Any]) -> None:
     current.join_trial()
     if current.follower is not None:
-        is_from_logger = "trainer/global_step" in data  # which Lightning's WandbLogger adds
+        is_from_logger = any(key in data for key in _STEP_KEYS)
         current.follower.offer(dict(leaves(dict(data))), is_from_logger)

@@ -26,8 +26,7 @@ class Application:
     """Splits a command into the program, Hydra's flags and the overrides."""
 
     def __init__(self, words: list[str]) -> None:
-        target = python_target(words)
-        start = len(words) - len(target.arguments) if target else _end_of_program(words)
+        self._script, start = _script_in(words)
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
         parser.add_argument("--multirun", "-m", action="store_true")
         for flags in (("--config-name", "-cn"), ("--config-path", "-cp"), ("--config-dir", "-cd")):
@@ -38,10 +37,6 @@ class Application:
             raise ConfigError(f"{error}.", ("command",)) from None
         self._program = words[:start] + [word for word in rest if word.startswith("-")]
         self.overrides = [word for word in rest if not word.startswith("-")]
-        self._script = None
-        if target is not None:
-            name = target.name.replace(".", "/") + ".py" if target.is_module else target.name
-            self._script = Path(name)
         self._outside: list[dict[str, Any]] = []  # configs that Hydra does not know of
 
     def is_a_sweep(self) -> bool:
@@ -207,8 +202,15 @@ def _as_overrides(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
     yield from (("++", key, value) for key, value in leaves(values))
 
 
-def _end_of_program(words: list[str]) -> int:
-    return next((i for i, word in enumerate(words) if "=" in word or word == "-m"), len(words))
+def _script_in(words: list[str]) -> tuple[Path | None, int]:
+    """The Python file, as in `uv run train.py`, and where its arguments begin."""
+    target = python_target(words)
+    if target is not None and target.is_module:
+        return Path(target.name.replace(".", "/") + ".py"), len(words) - len(target.arguments)
+    for index, word in enumerate(words):
+        if word.endswith(".py") and "=" not in word:
+            return Path(word), index + 1
+    return None, next((i for i, word in enumerate(words) if "=" in word), len(words))
 
 
 def _has_plugin() -> bool:
