@@ -18,7 +18,7 @@ from lightning_hpo import current
 from lightning_hpo.compat import private
 from lightning_hpo.compat.namespaces import in_each
 from lightning_hpo.core.errors import ConfigError
-from lightning_hpo.runtime import hugging_face, survey
+from lightning_hpo.runtime import hugging_face, hydra_output, survey
 from lightning_hpo.runtime.messages import TRAINS_TWICE, Ended, Outcome
 from lightning_hpo.runtime.options.patching import adapting
 from lightning_hpo.runtime.random_state import random_state
@@ -28,6 +28,10 @@ from lightning_hpo.storage.files import replacing
 from lightning_hpo.storage.locks import locked
 
 _STAGES = ("fit", "validate", "test", "predict")
+_ADAPTERS = {
+    "hydra._internal.hydra": hydra_output.adapt,
+    "transformers.trainer": hugging_face.adapt,
+}
 
 
 class Unwind(SystemExit):
@@ -43,6 +47,7 @@ class Follower:
         self._trainer: Trainer | None = None  # once one is followed
         self._offered: dict[str, Any] = {}  # since the last report
         self.pid, task = os.getpid(), session.task
+        self._subfolder = f"{task.sweep_id}/{task.trial_id}"
         self.trial = current.CurrentTrial(
             task.trial_id, task.directory, task.parameters, session.job.program.seed
         )
@@ -56,7 +61,7 @@ class Follower:
                 for stage in _STAGES:
                     wrapped = self._wrapped(getattr(kind, stage))
                     undo.enter_context(mock.patch.object(kind, stage, wrapped))
-            undo.enter_context(adapting({"transformers.trainer": hugging_face.adapt}, self))
+            undo.enter_context(adapting(_ADAPTERS, self))
             yield
 
     def report(self, value: Any, horizon: int | None, weights: Any) -> None:
@@ -94,6 +99,11 @@ class Follower:
         if all(not self._offered.keys().isdisjoint(each) for each in metrics):
             offered, self._offered = self._offered, {}
             self.report(offered, None, None)
+
+    def own_folder(self, folder: Path) -> Path:
+        """Where the trial should write instead, if other trials would write there too."""
+        is_own = self.session.view.is_private(folder) or folder.match(self._subfolder)
+        return folder if is_own else folder / self._subfolder
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -149,8 +159,7 @@ class Follower:
         session.runs.attach(trainer)
         for store in session.runs.stores(trainer):
             session.view.share(store)
-        subfolder = f"{session.task.sweep_id}/{session.task.trial_id}"
-        keep_outside_folders_apart(trainer, session.view, subfolder)
+        keep_outside_folders_apart(trainer, session.view, self._subfolder)
         if session.rank == 0:
             private.guard_prepare_data(trainer, self._preparing_data)
 

@@ -30,9 +30,7 @@ def adapt(module: ModuleType, follower: Follower) -> list[Patch]:
                     "The Trainer is told to resume from a checkpoint, so every trial would go on "
                     "with that run's weights and learning rate. Give it an empty output_dir."
                 )
-            if not session.view.is_private(trainer.args.output_dir):
-                own = Path(session.task.sweep_id, str(session.task.trial_id))
-                trainer.args.output_dir = str(trainer.args.output_dir / own)
+            trainer.args.output_dir = str(follower.own_folder(Path(trainer.args.output_dir)))
             if session.job.program.follows_fit and not session.job.scoring.may_be_returned:
                 if follower.is_reported_for:
                     raise ConfigError(TRAINS_TWICE)

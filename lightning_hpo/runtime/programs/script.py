@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from lightning_hpo.core.arguments import Command, PythonTarget, python_target
+from lightning_hpo.core.arguments import TRIAL_FOLDER, Command, PythonTarget, python_target
 from lightning_hpo.runtime.job import Scoring
 from lightning_hpo.runtime.messages import Checked
 from lightning_hpo.runtime.options import environment_for, for_wandb, passing_values
@@ -23,6 +24,8 @@ from lightning_hpo.runtime.programs.base import Program
 
 if TYPE_CHECKING:
     from lightning_hpo.runtime.session import Session
+
+_AGAIN = "hpo-again"
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,13 @@ class ScriptProgram(Program):
             line.verify()
 
     def _write_command(self, words: list[str], session: Session) -> None:
+        """Running it again must not overwrite the trial's own files."""
+        folder = session.task.directory
+        if any(TRIAL_FOLDER in word for word in self.command.words):
+            (folder / _AGAIN).mkdir(exist_ok=True)
+            # Files that hold the trial's values are read, and stay where they are.
+            own = re.compile(re.escape(str(folder)) + r"(?![/\\]hpo-)")
+            words = [own.sub(lambda _: str(folder / _AGAIN), word) for word in words]
         if self.command.written_for == "wandb":  # its script may take the values from there
             words = ["env", f"{for_wandb.VARIABLE}={os.environ[for_wandb.VARIABLE]}", *words]
         session.files.write_command(words, self.seed)

@@ -1,0 +1,142 @@
+"""`lightning-hpo tune -- python train.py`, on scripts that know nothing of us."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from sweeps import events, pause_at, saved_results, write_sweep
+
+from lightning_hpo.cli import main
+
+pytestmark = pytest.mark.usefixtures("importable_tests", "own_import_path")
+
+# In the layout of the lightning-hydra-template.
+PROJECT = {
+    ".project-root": "",
+    "configs/train.yaml": """
+defaults: [_self_, {model: small}, {paths: default}, {hydra: default}]
+seed: 3
+trainer:
+  _target_: pytorch_lightning.Trainer
+  default_root_dir: ${paths.output_dir}
+  max_epochs: 3
+  accelerator: cpu
+checkpoint:
+  _target_: pytorch_lightning.callbacks.ModelCheckpoint
+  dirpath: ${paths.output_dir}/checkpoints
+  monitor: val_loss
+""",
+    "configs/model/small.yaml": "{_target_: src.net.Net, lr: 0.01, label_smoothing: 0.1}",
+    "configs/paths/default.yaml": """
+root_dir: ${oc.env:PROJECT_ROOT}
+log_dir: ${paths.root_dir}/logs
+output_dir: ${hydra:runtime.output_dir}
+""",
+    "configs/hydra/default.yaml": "run:\n  dir: ${paths.log_dir}/${now:%H-%M}",
+    "src/net.py": """
+from models import Regressor
+class Net(Regressor):
+    def __init__(self, lr, label_smoothing):
+        super().__init__(lr)
+""",
+    "src/train.py": """
+import hydra, rootutils
+import pytorch_lightning as pl
+rootutils.setup_root(__file__, indicator=".project-root", pythonpath=True)
+
+@hydra.main(version_base="1.3", config_path="../configs", config_name="train.yaml")
+def main(config):
+    pl.seed_everything(config.seed)
+    callbacks = [hydra.utils.instantiate(config.checkpoint)]
+    trainer = hydra.utils.instantiate(config.trainer, callbacks=callbacks)
+    trainer.fit(hydra.utils.instantiate(config.model))
+    print("\\n", float(callbacks[0].best_model_score))
+
+main()
+""",
+}
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="Hydra 1.3 does not start on Python 3.14.")
+def test_a_hydra_project_is_tuned_resumed_and_trained_again(capsys):
+    write(PROJECT)
+    before, folder = files_in("."), Path("results/train")
+    command = ["--", "python", "src/train.py", "seed=4"]
+    assert main(["tune", "--gpus=-1", "--budget=2", *command]) == 0
+    output = capsys.readouterr().out
+    assert "Metric: minimize val_loss\n  model.lr: 0.002 to 0.3, log scale (now 0.01)\n" in output
+    written = yaml.safe_load(Path("results/train.yaml").read_text())
+    assert written["command"] == "python src/train.py seed=4"
+    assert list(written["hyperopt"]["parameters"]) == ["model.lr"]
+    assert {k: v for k, v in files_in(".").items() if k.parts[0] != "results"} == before
+
+    trials = len(saved_results(folder))
+    assert main(["tune", "--gpus=-1", "--budget=3", "--resume", *command]) == 0
+    output = capsys.readouterr().out
+    assert "as written" not in output
+    assert len(saved_results(folder)) >= trials
+
+    kept = files_in(folder)
+    again = shlex.split(output.rpartition("To train the best again:\n")[2])
+    words = [sys.executable if word == "python" else word for word in again]
+    score = float(subprocess.check_output(["env", *words], text=True).split()[-1])
+    assert score == min(result["metric_score"] for result in saved_results(folder))
+    assert files_in(folder) == kept
+    assert list(Path("logs").glob("*/checkpoints/*.ckpt"))
+
+
+HUGGING_FACE = """
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel, HfArgumentParser, Trainer, TrainingArguments
+
+(arguments,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()
+torch.manual_seed(0)
+rows = (torch.arange(64)[:, None] + torch.arange(8)) % 16
+data = [{"input_ids": row, "labels": row} for row in rows]
+model = GPT2LMHeadModel(GPT2Config(vocab_size=16, n_positions=8, n_embd=8, n_layer=1, n_head=1))
+trainer = Trainer(model, arguments, train_dataset=data, eval_dataset=data[:8])
+trainer.train()
+trainer.evaluate(data[8:16])
+history = [each["eval_loss"] for each in trainer.state.log_history if "eval_loss" in each]
+print(history[:-1], file=open("curve.txt", "w"))
+"""
+
+
+def test_hugging_faces_trainer_is_followed_paused_and_stopped(monkeypatch):
+    Path("train.py").write_text(HUGGING_FACE)
+    pause_at((1,), monkeypatch)
+    command = (
+        "python train.py --output_dir out --use_cpu --max_steps 14 --eval_strategy steps "
+        "--eval_steps 4 --max_grad_norm 0 --optim sgd"
+    )
+    rates = {"learning_rate": {"type": "category", "values": [0.1, 1e30]}}
+    write_sweep({"command": command}, metric="eval_loss", parameters=rates, sampler="grid")
+    assert main(["sweep", "sweep.yaml", "--gpus=-1", "--workers=1"]) == 0
+    by_rate = {each["parameters"]["learning_rate"]: each for each in saved_results()}
+    good, diverged = by_rate[0.1], by_rate[1e30]
+    own = Path(f"results/sweep/trials/{good['trial_id']}/curve.txt")
+    assert good["curve"] == yaml.safe_load(own.read_text())
+    assert {event["horizon"] for event in events("report")} == {len(good["curve"])}
+    assert any(event["trial"] == good["trial_id"] for event in events("pause"))
+    assert diverged["status"] == "stopped"
+    assert "lm_head.weight" in torch.load("results/sweep/best.ckpt")
+    assert not Path("out").exists()
+
+
+def test_a_command_is_needed(capsys):
+    assert main(["tune", "--budget", "3"]) == 2
+    assert "lightning-hpo tune -- python train.py" in capsys.readouterr().err
