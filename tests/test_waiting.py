@@ -1,0 +1,184 @@
+"""Any training can pause, since a paused trial is a process that waits."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import lightning_fabric
+import models
+import numpy as np
+import psutil
+import pytest
+import pytorch_lightning as pl
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sweeps import (
+    FOLDER,
+    all_gone,
+    config_for,
+    descendants,
+    events,
+    finish,
+    pause_at,
+    start,
+    wait_until,
+    write_sweep,
+)
+
+from lightning_hpo import current_trial, report, tune
+from lightning_hpo.runtime.messages import Waiting
+from lightning_hpo.sweep.coordinator import Coordinator
+from lightning_hpo.workers.memory import MemoryGuard
+
+QUIET = {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
+SPACE = {"model.lr": {"type": "float", "low": 1e-4, "high": 1, "scale": "log"}}
+
+
+def grid(train, values, **options):
+    space = {"way": {"type": "category", "values": values}}
+    options = {"sampler": "grid", "gpus": -1, "experiment_name": "sweep"} | options
+    return sorted(tune(train, space, **options), key=lambda trial: trial["trial_id"])
+
+
+def starts_of(trial_id):
+    return [(e["step"], "woken" in e) for e in events("start") if e["trial"] == trial_id]
+
+
+def plain_loop(fabric=None, tell=report):
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.Adam(model.parameters(), 0.1)
+    if fabric is not None:
+        model, optimizer = fabric.setup(model, optimizer)
+    for _ in range(5):
+        optimizer.zero_grad()
+        loss = model(torch.randn(8, 4)).square().mean()
+        fabric.backward(loss) if fabric else loss.backward()
+        optimizer.step()
+        tell(loss.item(), horizon=5, weights=model)
+
+
+def train(parameters, tell=report, callbacks=()):
+    way = parameters["way"]
+    if way in ("loop", "fabric"):
+        return plain_loop(lightning_fabric.Fabric("cpu") if way == "fabric" else None, tell)
+    limits = {"max_epochs": 5} if way == "epochs" else {"max_steps": 15, "val_check_interval": 3}
+    model = models.Streaming() if way == "stream" else models.Regressor()
+    pl.Trainer(callbacks=list(callbacks), **limits, **QUIET).fit(model)
+
+
+def alone(way):
+    curve = []
+
+    class Recorder(pl.Callback):
+        def on_validation_end(self, trainer, pl_module):
+            if not trainer.sanity_checking:
+                curve.append(float(trainer.callback_metrics["val_loss"]))
+
+    pl.seed_everything(42)
+    train({"way": way}, lambda value, **_: curve.append(value), [Recorder()])
+    return curve
+
+
+@pytest.mark.parametrize("lets_go", [False, True])
+def test_any_training_pauses_and_gives_the_curve_that_it_would_alone(lets_go, monkeypatch):
+    pause_at((2,), monkeypatch, lets_go)
+    ways = ["epochs", "steps", "stream", "loop", "fabric"]
+    results = grid(train, ways, metric="val_loss")
+    assert [trial["curve"] for trial in results] == list(map(alone, ways))
+    for trial_id, way in enumerate(ways):
+        step = 0 if lets_go and way in ("loop", "fabric") else 2  # they have no checkpoints
+        assert starts_of(trial_id) == [(0, False), (step, not lets_go)]
+
+
+def test_the_ranks_of_fabric_wait_together(monkeypatch):
+    def train(parameters):
+        fabric = lightning_fabric.Fabric("cpu", devices=2)
+        fabric.launch()
+        plain_loop(fabric)
+
+    pause_at((2, 3), monkeypatch)
+    first, second = grid(train, [1, 2], executor={"gpus_per_trial": 2})
+    assert first["curve"] == second["curve"]
+    assert starts_of(0) == [(0, False), (2, True), (3, True)]
+
+
+def test_waiting_counts_against_neither_the_timeout_nor_max_time(monkeypatch):
+    def train(parameters):
+        pl.Trainer(max_epochs=3, max_time={"seconds": 4}, **QUIET).fit(models.Regressor())
+
+    pause_at((1,), monkeypatch)
+    handle = Coordinator._handle
+
+    def slow_to_wake(coordinator, trial_id, message):
+        time.sleep(5 * isinstance(message, Waiting))
+        return handle(coordinator, trial_id, message)
+
+    monkeypatch.setattr(Coordinator, "_handle", slow_to_wake)
+    (trial,) = grid(train, [0], metric="val_loss", executor={"trial_timeout": 4})
+    assert (trial["status"], len(trial["curve"])) == ("completed", 3)
+
+
+def test_waiting_trials_may_be_killed_and_never_outlive_the_sweep(importable_tests):
+    write_sweep(config_for(epochs=27, epoch_seconds=0.3), parameters=SPACE, budget=20)
+    sweep = start("--workers=1")
+    wait_until(lambda: len({event["trial"] for event in events("pause")}) >= 3)
+    (server,) = psutil.Process(sweep.pid).children()
+    for process in server.children():
+        process.kill()
+    reports = len(events("report"))
+    wait_until(lambda: len(events("report")) > reports + 5)
+    family = descendants(sweep)
+    sweep.kill()
+    finish(sweep, -signal.SIGKILL)
+    wait_until(lambda: all_gone(family), seconds=10)
+    assert not any(event["error"] for event in events("end"))
+
+
+def test_a_trial_inherits_the_callers_settings_and_data_but_nothing_of_other_trials(monkeypatch):
+    Path("options.py").write_text("SCALE = 1\nseen = []\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    import options
+
+    options.SCALE = 3
+    array, tensor = np.ones(2**20), torch.ones(2**20)
+    half = tensor[2**19 :]
+
+    def train(parameters):
+        trial = current_trial()
+        assert (trial.parameters, trial.seed) == (parameters, 42)
+        assert trial.folder == FOLDER.absolute() / "trials" / str(parameters["way"])
+        assert torch.get_default_dtype() is torch.float64
+        options.seen.append(os.getpid())
+        array[0] += 1
+        tensor[-1] += 1
+        return options.SCALE * len(options.seen) * array[0] * float(half[-1])
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        results = grid(train, [0, 1, 2], num_workers=1)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert [trial["metric_score"] for trial in results] == [3 * 2 * 2] * 3
+    assert (array[0], tensor[-1], current_trial()) == (1, 1, None)
+
+
+class Host:
+    total_mb = 10_000
+
+    def __init__(self, available_mb):
+        self.available_mb = lambda: available_mb
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(st.lists(st.floats(1, 3000), max_size=80), st.floats(0, 10_000), st.integers(0, 4))
+def test_the_likeliest_wait_within_a_share_of_memory_and_leave_room(sizes, available_mb, running):
+    guard = MemoryGuard(Host(available_mb))
+    for trial_id, size in enumerate(sizes):
+        guard.add_waiting(trial_id, size)
+    gone = guard.to_let_go(range(len(sizes)), running)
+    kept = len(sizes) - len(gone)
+    assert gone == list(range(kept, len(sizes)))
+    assert sum(sizes[:kept]) <= Host.total_mb / 4 + 1e-6
+    assert not kept or available_mb + sum(sizes[kept:]) > max(sizes) * running
