@@ -2,8 +2,10 @@
 
     python -m benchmarks.kills --kills 100
 
-The victim is the coordinator, a worker, the fork server or all at once. A sweep that gets to its
-end is compared and followed by a new one, until all the kills are spent.
+The victim is the coordinator, a running or a waiting trial, the fork server or all at once. A
+sweep that gets to its end is compared and followed by a new one, until all the kills are spent.
+The trials are those of a grid, and take turns: each pauses a few times, and so that the results
+can be compared, all reach their end.
 """
 
 import argparse
@@ -18,13 +20,43 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import torch
 import yaml
 
+from lightning_hpo import Decision, Study, cli
+from lightning_hpo.core.trial import State
+from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.storage.journal import read_events
+from lightning_hpo.storage.state import SweepState
 
 ROOT = Path(__file__).parent.parent
-VICTIMS = ("coordinator", "coordinator", "worker", "worker", "fork server", "all")
+VICTIMS = ("coordinator", "running trial", "waiting trial", "waiting trial", "fork server", "all")
+PAUSES = (2, 6, 14)  # steps
+
+
+def sweep_taking_turns():
+    """The command line, with a study that pauses whatever the values are."""
+    ask, report, restore = Study.ask, Study.report, Study.restore
+    paused = []
+
+    def asking(study, time_left=None):
+        trial = ask(study, time_left) if len(paused) < 3 else None
+        return trial or (paused.pop(0) if paused else None)
+
+    def reporting(study, trial_id, *arguments, **facts):
+        decision, trial = report(study, trial_id, *arguments, **facts), study.trials[trial_id]
+        if trial.steps in PAUSES and trial.steps < trial.horizon and not trial.lost_steps:
+            paused.append(trial)
+            return Decision.PAUSE
+        return decision
+
+    def restoring(study, trials):
+        trials = list(trials)
+        for trial in trials:
+            trial.state = trial.state if trial.state.ended else State.QUEUED
+        restore(study, trials)
+
+    Study.ask, Study.report, Study.restore = asking, reporting, restoring
+    sys.exit(cli.main())
 
 
 def write_sweep(path, epochs, epoch_seconds):
@@ -43,7 +75,8 @@ def write_sweep(path, epochs, epoch_seconds):
 
 
 def start(sweep_file, folder):
-    command = [sys.executable, "-m", "lightning_hpo", "sweep", str(sweep_file), "--gpus=-1"]
+    code = "from benchmarks.kills import sweep_taking_turns; sweep_taking_turns()"
+    command = [sys.executable, "-c", code, "sweep", str(sweep_file), "--gpus=-1"]
     command += ["--workers=2", "--resume", str(folder)]
     return psutil.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL)
 
@@ -52,17 +85,25 @@ def journals(folder):
     return len(list(folder.glob("journal/*.jsonl")))
 
 
-def kill_one(sweep, victim, rng):
+def trial_processes(servers, folder, state):
+    """A trial's process is known by the log that it has open."""
+    trials = SweepState.read(folder).trials
+    logs = {str(trial_files(folder, t.id).output) for t in trials if t.state is state}
+    processes = [process for server in servers for process in server.children()]
+    return [each for each in processes if logs & {file.path for file in each.open_files()}]
+
+
+def kill_one(sweep, folder, victim, rng):
     """Returns the processes that the sweep had, or None if there was no such victim."""
     family = [sweep, *sweep.children(recursive=True)]
     servers = sweep.children()
-    workers = [worker for server in servers for worker in server.children()]
+    state = State.PAUSED if victim == "waiting trial" else State.QUEUED
+    trials = trial_processes(servers, folder, state)
     chosen = {
         "coordinator": [sweep],
-        "worker": rng.sample(workers, min(len(workers), 1)),
         "fork server": servers,
         "all": family,
-    }[victim]
+    }.get(victim, rng.sample(trials, min(len(trials), 1)))
     for process in chosen:
         with suppress(psutil.NoSuchProcess):
             process.kill()
@@ -91,7 +132,7 @@ def run_with_kills(sweep_file, folder, kills, rng, longest_wait):
             time.sleep(rng.uniform(0, longest_wait))
             victim = rng.choice(VICTIMS)
             with suppress(psutil.NoSuchProcess):
-                if sweep.poll() is None and (family := kill_one(sweep, victim, rng)):
+                if sweep.poll() is None and (family := kill_one(sweep, folder, victim, rng)):
                     done[victim] += 1
                     if victim in ("coordinator", "all"):
                         sweep.wait()
@@ -104,6 +145,8 @@ def run_with_kills(sweep_file, folder, kills, rng, longest_wait):
 
 def outcome(folder):
     """All that must be the same as after an unbroken sweep."""
+    import torch  # not in the sweeps' own processes
+
     weights = torch.load(folder / "best.ckpt")["state_dict"]
     return {
         "results": json.loads((folder / "hyperopt_statistics.json").read_text()),
@@ -125,9 +168,10 @@ def main():
     run_with_kills(sweep_file, scratch / "unbroken", 0, rng, 0)
     while done.total() < arguments.kills:
         folder = scratch / f"killed-{len(different)}"
-        done += run_with_kills(sweep_file, folder, arguments.kills - done.total(), rng, 6.0)
+        done += run_with_kills(sweep_file, folder, arguments.kills - done.total(), rng, 3.0)
         different.append(outcome(folder) != outcome(scratch / "unbroken"))
-        resumed += sum(each.kind == "start" and each.step > 0 for each in read_events(folder))
+        starts = (each for each in read_events(folder) if each.kind == "start")
+        resumed += sum(each.step > 0 and not each.woken for each in starts)
         print(f"{folder}: {'DIFFERENT' if different[-1] else 'same'}", flush=True)
     print(f"{done.total()} kills {dict(done)}; {resumed} starts from a checkpoint")
     print(f"{sum(different)} of {len(different)} sweeps differed from the unbroken one")
