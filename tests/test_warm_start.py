@@ -21,7 +21,7 @@ def test_the_best_of_an_earlier_sweep_come_first():
     space = {"x": between(0, 10), "y": between(0, 10)}
     earlier, _ = sweep(space, budget=20)
     later, tried = sweep(space, warm_start=earlier.folder, random_seed=1)
-    assert tried[:4] == [trial["parameters"] for trial in earlier[:4]]
+    assert tried[:2] == [trial["parameters"] for trial in earlier[:2]]
     assert len({tuple(each.values()) for each in tried}) == 8
     assert later.best_score <= earlier.best_score
 

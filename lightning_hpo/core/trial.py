@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal
 
 from lightning_hpo.core.goal import loss_sign
+from lightning_hpo.core.requirements import Requirement
 
 ScoreRule = Literal["best", "last"]
 SCORE_RULES: tuple[ScoreRule, ...] = ("best", "last")
@@ -70,6 +71,21 @@ class Plan:
         return horizon if fraction == 1 else min(max(round(step), self.earliest, 1), horizon)
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where a trial's configuration came from. By default, from the sampler's next sample."""
+
+    is_planned: bool = False  # it is not the sampler's
+    passed_over: int = 0  # samples before it, which broke a constraint or had been tried
+    # All that the user's code is told, if it has its own values for the other parameters.
+    given: dict[str, Any] | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields that are not at their defaults."""
+        usual = vars(Origin())
+        return {name: value for name, value in vars(self).items() if value != usual[name]}
+
+
 @dataclass
 class Trial:
     """A step is one report of the metric, and steps count from 1."""
@@ -99,6 +115,11 @@ class Trial:
     recovered: bool = False  # it went on from a checkpoint that could not be checked whole
     schedule: Schedule | None = None
     is_excluded: bool = False  # it informs the search, but is never resumed and cannot win
+    is_baseline: bool = False  # the user's own configuration
+    origin: Origin = Origin()
+    predates_space: bool = False  # the space has changed since it began
+    requirements: tuple[Requirement, ...] = ()
+    required_values: list[Mapping[str, float]] = field(default_factory=list)  # at each step
 
     @property
     def steps(self) -> int:
@@ -163,7 +184,43 @@ class Trial:
 
     @property
     def can_win(self) -> bool:
-        return self._competes and self.score is not None
+        return self._competes and self.score is not None and not self.shortfall
+
+    @property
+    def shortfall(self) -> float:
+        """How far the scored step is from meeting the requirements; 0 if it meets them."""
+        return self.shortfall_at(self.scored_step)
+
+    def shortfall_at(self, step: int) -> float:
+        return sum(each.shortfall(self.required_value(each, step)) for each in self.requirements)
+
+    def required_value(self, requirement: Requirement, step: int) -> float | None:
+        """At this step or else the nearest, since a metric need not be logged at each."""
+        logged = self.required_values
+        for each in (*logged[max(step - 1, 0) :], *reversed(logged[:step])):
+            if requirement.metric in each:
+                return each[requirement.metric]
+        return None
+
+    @property
+    def handicap(self) -> str | None:
+        """Why it cannot win, although it has a score."""
+        if self.is_excluded:
+            return "it lies outside the space or its constraints"
+        for each in self.requirements if self.score is not None else ():
+            value = self.required_value(each, self.scored_step)
+            if each.shortfall(value):
+                return each.describe_miss(value)
+        return None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What the user's code is given."""
+        return self.parameters if self.origin.given is None else self.origin.given
+
+    def lacks_values(self, names: Collection[str]) -> bool:
+        """Whether the user's code chose some of these parameters, and has not said how."""
+        return self.origin.given is not None and any(n not in self.parameters for n in names)
 
     @property
     def can_lead(self) -> bool:
@@ -180,11 +237,16 @@ class Trial:
         counted = values if self.score_rule == "best" else values[-1:]
         return min((_as_loss(value, self.goal) for value in counted), default=math.inf)
 
-    def record(self, value: float, others: Sequence[float] = ()) -> None:
+    def record(
+        self, value: float, others: Sequence[float] = (), logged: Mapping[str, float] | None = None
+    ) -> None:
         is_best = _as_loss(value, self.goal) < _as_loss(self.best_value, self.goal)
         self.values.append(value)
         if self.other_goals:
             self.other_values.append(tuple(others))
+        if self.requirements:
+            names = {each.metric for each in self.requirements}
+            self.required_values.append({n: v for n, v in (logged or {}).items() if n in names})
         if is_best:
             self.best_step = self.steps
 
@@ -193,7 +255,7 @@ class Trial:
         if steps >= self.steps:
             return
         self.lost_steps += self.steps - steps
-        del self.values[steps:], self.other_values[steps:]
+        del self.values[steps:], self.other_values[steps:], self.required_values[steps:]
         losses = [math.inf, *(_as_loss(value, self.goal) for value in self.values)]
         self.best_step = losses.index(min(losses))
 

@@ -20,13 +20,16 @@ from lightning_hpo.core.findings import Findings
 from lightning_hpo.core.goal import default_goals
 from lightning_hpo.core.metrics import curve_names, logged_names, parse_metrics, parse_split
 from lightning_hpo.core.plain import plain
+from lightning_hpo.core.requirements import read_requirements
 from lightning_hpo.executors.base import HyperoptExecutor, Metric
 from lightning_hpo.executors.ludwig_arguments import ARGUMENTS, read_data, read_options
 from lightning_hpo.runtime.job import Job, Scoring
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.space import Parameters, Space, read_space, space_or_empty
+from lightning_hpo.space.constraints import Constraints
 from lightning_hpo.space.dialects.autogl import without_code
 from lightning_hpo.storage.events import SweepSettings
+from lightning_hpo.study.agenda import read_start_with
 from lightning_hpo.study.parts import goals_of, never_finishes
 from lightning_hpo.sweep.function_code import may_return_a_value
 from lightning_hpo.sweep.programs import read_program, trial_config, unwrapped
@@ -41,7 +44,7 @@ from lightning_hpo.sweep.settings import (
 )
 from lightning_hpo.sweep.spec import Resume, SweepSpec
 from lightning_hpo.sweep.survey import survey
-from lightning_hpo.sweep.warm_start import earlier_configurations
+from lightning_hpo.sweep.warm_start import earlier_trials
 from lightning_hpo.workers.base import Workers
 from lightning_hpo.workers.hardware import DeviceRequest, Gpus
 
@@ -184,6 +187,14 @@ class CoordinatedExecutor(HyperoptExecutor):
         parameters = getattr(self.hyperopt_sampler, "parameters", section.get("parameters"))
         parameters, templates = split_templates(parameters)
         space, settings = self._space(parameters), self._settings(section, parameters)
+        with under("hyperopt"):
+            constraints = Constraints(section.get("constraints"), space)
+            start_with = read_start_with(plain(section.get("start_with"), ("start_with",)), space)
+            earlier_values = mapping(section.get("earlier_values") or {}, "earlier_values")
+            read_requirements(require := plain(section.get("require") or None, ("require",)))
+        settings = dataclasses.replace(
+            settings, start_with=start_with, constraints=constraints.texts, require=require
+        )
         data = read_data(base, dataset, training_set, validation_set, test_set)
         job = Job(
             read_program(base, config.get("function"), data, settings.parameters, templates),
@@ -196,7 +207,7 @@ class CoordinatedExecutor(HyperoptExecutor):
         )
         earlier = []
         if (source := section.get("warm_start")) is not None:
-            earlier = earlier_configurations(source, space, job.scoring.curve_names, settings.goal)
+            earlier = earlier_trials(source, space, job.scoring.curve_names, settings)
         return SweepSpec(
             job=job,
             settings=settings,
@@ -204,7 +215,9 @@ class CoordinatedExecutor(HyperoptExecutor):
             space=space,
             sampler=self.hyperopt_sampler,
             assessor=self.assessor,
+            constraints=constraints,
             earlier=earlier,
+            earlier_values=plain(earlier_values),
             devices=DeviceRequest.read(gpus, self.gpus_per_trial, job.program.trainer_section),
             gpu_memory_limit=gpu_memory_limit,
             trial_timeout=self.trial_timeout,

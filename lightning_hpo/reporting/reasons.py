@@ -20,7 +20,9 @@ class Reasons:
         self._fields: dict[tuple[float, float], list[tuple[float, int]]] = {}
 
     def of(self, trial: Trial, is_over: bool) -> str | None:
-        """None for a trial that completed or failed. `is_over` speaks of the sweep."""
+        """None for a trial that failed, or completed and can win. `is_over` speaks of the sweep."""
+        if trial.handicap and trial.state is not State.FAILED:
+            return f"it cannot win: {trial.handicap}"
         if trial.state in (State.COMPLETED, State.FAILED):
             return None
         if trial.state is State.STOPPED:

@@ -17,8 +17,12 @@ _NOT_A_NUMBER = (TypeError, ValueError, OverflowError, RuntimeError)
 
 def numbers(trainer: Trainer) -> dict[str, float]:
     """The user's code may have put anything into `callback_metrics`."""
+    return numbers_in(trainer.callback_metrics)
+
+
+def numbers_in(values: Mapping[Any, Any]) -> dict[str, float]:
     found = {}
-    for name, value in trainer.callback_metrics.items():
+    for name, value in values.items():
         with suppress(*_NOT_A_NUMBER):
             found[str(name)] = _as_float(value)
     return found

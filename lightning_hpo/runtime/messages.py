@@ -156,6 +156,7 @@ class Report:
     metrics: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
     overhead: float = 0.0
+    options: dict[str, Any] | None = None  # as a script has parsed them, with its first report
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,9 @@ class ReturnedScore:
         curve = observer.curves[guide] if guide else [float(score or 0)]
         for step, value in enumerate(curve, 1):
             report = Report((value,), step, len(curve), earliest=len(curve), can_pause=False)
-            self._reporter.send(report, work_done=step)
+            so_far = {name: each[:step][-1] for name, each in observer.curves.items()}
+            metrics = so_far if guide else {n: each[-1] for n, each in observer.curves.items()}
+            self._reporter.send(dataclasses.replace(report, metrics=metrics), work_done=step)
             if self._reporter.is_stopped:  # at a value that is not finite
                 return Ended(Outcome.FINISHED)
         ended = self.settle_followed(result, curve, Ended(Outcome.FINISHED, guide=guide))

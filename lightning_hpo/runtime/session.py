@@ -85,7 +85,7 @@ class Session:
             return
         if not self.is_silent:
             raise ConfigError(TRAINS_TWICE)
-        self.before_training()
+        self._begin_training()
         self._returned.trainer = trainer
         callback = TrialCallback(self.job, self.task, self.reporter, self.weights, self.runs)
         self._callback = callback
@@ -95,6 +95,11 @@ class Session:
         options = survey.plain_options(self.present_options())
         findings = dataclasses.replace(findings, options=options)
         self.ended = Ended(Outcome.SURVEYED, findings=findings)
+
+    def _begin_training(self) -> None:
+        self.before_training()
+        if self.job.program.has_own_values:
+            self.reporter.options = survey.plain_options(self.present_options())
 
     @property
     def awaits_test(self) -> bool:
@@ -141,12 +146,14 @@ class Session:
                 "epochs. For autone, name the `fraction_parameter` that your code takes."
             )
         if self.is_silent:
-            self.before_training()
+            self._begin_training()
         values = logged.one_for_each_metric(value, (scoring.curve_names, *scoring.other_metrics))
         horizon = horizon or scoring.horizon_epochs
         self._loop_curve.append(values[0])
         step = len(self._loop_curve)
         report = Report(values, step, integer(horizon, "horizon", least=1) if horizon else None)
+        if isinstance(value, Mapping):
+            report = dataclasses.replace(report, metrics=logged.numbers_in(value))
         self._returned.module = weights
         verdict = self.reporter.send(report, work_done=self._loop_steps or step)
         wants_weights = verdict.save_weights and not self.job.options.skip_save_model

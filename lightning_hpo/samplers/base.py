@@ -36,6 +36,7 @@ class HyperoptSampler(ABC):
     other_goals: tuple[str, ...] = ()
     takes_fractions = False  # see SubsamplingSampler
     takes_a_guide = False  # see `accept_guide`
+    is_a_fixed_sequence = False  # of its space, so that a changed space starts it again
 
     def __init__(self, goal: Goal, parameters: Parameters, batch_size: int = 1) -> None:
         goals = parse_goals(goal)
@@ -96,6 +97,12 @@ class HyperoptSampler(ABC):
 
     def accept_guide(self, guide: Guide) -> None:  # noqa: B027
         """The study offers its own order of candidates, from a model of the trials' curves."""
+
+    def accept_constraints(self, allows: Callable[[dict[str, Any]], bool]) -> None:  # noqa: B027
+        """The study passes over any sample that this does not allow."""
+
+    def leave_uncounted(self, count: int) -> None:  # noqa: B027
+        """This many samples do not count towards `num_samples`, since they were passed over."""
 
     def plan_fractions(self, budget: float | None) -> None:  # noqa: B027
         """Trials on fractions of the data must be planned within this many full trainings."""

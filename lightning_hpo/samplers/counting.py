@@ -27,12 +27,15 @@ class SeededSampler(HyperoptSampler):
         self.space = read_space(parameters)
         self.num_samples = None if num_samples is None else integer(num_samples, "num_samples", 1)
         self.seed = None if seed is None else integer(seed, "seed", least=0)
-        self.drawn = 0
+        self.drawn = self._uncounted = 0
         self._spare_seed = secrets.randbits(32)
 
     @property
     def samples_in_all(self) -> int | None:
-        return self.num_samples
+        return None if self.num_samples is None else self.num_samples + self._uncounted
+
+    def leave_uncounted(self, count: int) -> None:
+        self._uncounted = count
 
     def finished(self) -> bool:
         return self.samples_in_all is not None and self.drawn >= self.samples_in_all

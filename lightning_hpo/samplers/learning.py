@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from lightning_hpo.samplers.points import around
 from lightning_hpo.space import Parameters
 
 _WIDENING = np.geomspace(0.02, 1, 32)[:, None]  # how far to look for a configuration that is new
+_MOST_TRIED = 200_000  # configurations, in search of a new one that meets the constraints
 
 
 class LearningSampler(SeededSampler):
@@ -37,6 +38,11 @@ class LearningSampler(SeededSampler):
     ) -> None:
         super().__init__(goal, parameters, num_samples, seed)
         self.history = History(self.space, 1 + len(self.other_goals))
+        self._allows: Callable[[dict[str, Any]], bool] | None = None
+        self._has_none_allowed = False
+
+    def accept_constraints(self, allows: Callable[[dict[str, Any]], bool]) -> None:
+        self._allows = allows
 
     @abstractmethod
     def _candidates(self, generator: np.random.Generator) -> Iterable[Array]:
@@ -67,7 +73,7 @@ class LearningSampler(SeededSampler):
         self.update(sampled_parameters, nothing if self.other_goals else math.nan)
 
     def finished(self) -> bool:
-        return super().finished() or self.history.covers_the_space
+        return super().finished() or self.history.covers_the_space or self._has_none_allowed
 
     def skip(self, count: int) -> None:
         """Samples without a score are released; the sweep reserves those that it still has."""
@@ -102,6 +108,19 @@ class LearningSampler(SeededSampler):
         history, samples = self.history_at(fraction), map(self.space.decode, candidates)
         first = next(samples)
         everything = itertools.chain([first], samples, self.space.configurations())
-        sample = next(filter(history.is_new, everything), first)
-        history.reserve(sample)
-        return sample
+        sample = next(filter(history.is_new, self._allowed(everything)), None)
+        if sample is None and self._allows is not None:
+            self._has_none_allowed = True
+            raise IndexError("Every configuration that meets the constraints has been drawn.")
+        history.reserve(sample or first)
+        return sample or first
+
+    def _allowed(self, samples: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        if self._allows is None:
+            return samples
+        if self.space.size is None or self.space.size > _MOST_TRIED:
+            generator = self._generator(2, self.drawn)
+            points = (generator.random(len(self.space)) for _ in range(_MOST_TRIED))
+            samples = itertools.islice(samples, _MOST_TRIED // 100)
+            samples = itertools.chain(samples, map(self.space.decode, points))
+        return filter(self._allows, samples)

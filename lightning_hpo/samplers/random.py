@@ -38,7 +38,7 @@ class RandomSampler(CountedSampler):
 
     @property
     def samples_in_all(self) -> int | None:
-        return self.num_samples and self.num_samples * self._grid.size
+        return self.num_samples and self.num_samples * self._grid.size + self._uncounted
 
     def _sample_at(self, index: int) -> dict[str, Any]:
         units = self._generator(index).random(len(self.space)).tolist()

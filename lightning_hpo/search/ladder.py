@@ -12,6 +12,8 @@ from lightning_hpo.samplers.gaussian_process import Array
 from lightning_hpo.search.rungs import place_rungs
 from lightning_hpo.search.settings import SearchSettings
 
+_MISSED = 1e9  # puts a trial that misses a requirement behind all that meet them
+
 
 @dataclass
 class Curve:
@@ -28,7 +30,10 @@ class Curve:
         """The loss that would count if the trial ended here."""
         if not step:  # it may have had a score at its end, though it made no report
             return self.trial.loss
-        return self.losses[step - 1] if self.trial.score_rule == "last" else min(self.losses[:step])
+        if self.trial.score_rule == "best":
+            step = self.losses.index(min(self.losses[:step])) + 1
+        shortfall = self.trial.shortfall_at(step)
+        return self.losses[step - 1] + (_MISSED * (1 + shortfall) if shortfall else 0)
 
 
 class Rung:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,7 @@ from lightning_hpo.samplers.gaussian_process import Array
 from lightning_hpo.space import Space
 
 _CARRIED_OVER = 4  # a third of the opening, so that a task that has changed is still explored
+_MOST_PASSED_OVER = 1_000_000  # samples in a row
 
 
 def nearest_point(space: Space, parameters: Mapping[str, Any]) -> Array:
@@ -34,17 +35,18 @@ def best_few(
     earlier: Sequence[Mapping[str, Any]],
     space: Space,
     own: Mapping[str, Any],
-    taken: Sequence[Mapping[str, Any]],
+    budget: float | None,
 ) -> list[dict[str, Any]]:
     """A parameter that is new gets the user's own value, or else the middle of its range."""
     middle = {name: dimension.decode(0.5) for name, dimension in space.dimensions.items()}
+    count = max(int(min((budget or math.inf) / 3, _CARRIED_OVER)), 1)
     chosen: list[dict[str, Any]] = []
     for each in earlier:
         given = (*space.split(own).items(), *space.split(each).items())
         configuration = space.build(middle | {n: v for n, v in given if v in space.dimensions[n]})
-        if configuration not in (*taken, *chosen):
+        if configuration not in (own, *chosen):
             chosen.append(copy.deepcopy(configuration))
-        if len(chosen) == _CARRIED_OVER:
+        if len(chosen) == count:
             break
     return chosen
 
@@ -52,8 +54,11 @@ def best_few(
 class Proposals:
     """Drives any sampler through Ludwig's calls, in which `update` hears of a trial once."""
 
-    def __init__(self, sampler: HyperoptSampler, pauses: bool) -> None:
-        self.sampler, self._pauses = sampler, pauses
+    def __init__(self, sampler: HyperoptSampler, pauses: bool, space: Space) -> None:
+        self.sampler, self._pauses, self._space = sampler, pauses, space
+        self._allows: Callable[[dict[str, Any]], bool] = lambda sample: True
+        self._uncounted = 0
+        self._from_elsewhere: set[bytes] = set()  # configurations that the sampler knows nothing of
         self._exhausted = False
         self._told: set[int] = set()
         self._placed: dict[int, dict[str, Any]] = {}
@@ -61,8 +66,30 @@ class Proposals:
     def finished(self) -> bool:
         return self._exhausted or self.sampler.finished()
 
-    def draw(self) -> tuple[dict[str, Any], float] | None:
-        """A configuration, and the fraction of the data to train it on."""
+    def constrain(self, allows: Callable[[dict[str, Any]], bool]) -> None:
+        self._allows = allows
+        self.sampler.accept_constraints(allows)
+
+    def draw(self) -> tuple[dict[str, Any], float, int] | None:
+        """A configuration, its fraction of the data, and how many samples were passed over."""
+        for passed_over in range(_MOST_PASSED_OVER):
+            drawn = None if passed_over and self.finished() else self._sample()
+            if drawn is None:
+                break
+            sample, fraction = drawn
+            if not self._allows(sample):
+                self.sampler.failed(sample)
+            elif not (self._from_elsewhere and self._key(sample) in self._from_elsewhere):
+                return sample, fraction, passed_over
+            self._uncounted += 1
+            self.sampler.leave_uncounted(self._uncounted)
+        self._exhausted = True
+        return None
+
+    def _key(self, parameters: Mapping[str, Any]) -> bytes | None:
+        return self._space.encode(parameters).tobytes() if parameters in self._space else None
+
+    def _sample(self) -> tuple[dict[str, Any], float] | None:
         try:
             sample, fraction = self.sampler.sample_with_fraction()
         except IndexError as error:
@@ -70,7 +97,6 @@ class Proposals:
                 warnings.warn(
                     f"The sampler raised {error!r}, so it counts as finished.", stacklevel=1
                 )
-            self._exhausted = True
             return None
         self.sampler.trials_drawn += 1
         return copy.deepcopy(dict(sample)), fraction
@@ -79,13 +105,19 @@ class Proposals:
         """The trial's configuration is new to the study, or has been revised."""
         self.sampler.trial_placed(trial, self._placed.get(trial.id))
         self._placed[trial.id] = trial.parameters
+        is_from_elsewhere = trial.origin.is_planned or trial.predates_space
+        if is_from_elsewhere and self.sampler.is_a_fixed_sequence:
+            self._from_elsewhere.update(filter(None, [self._key(trial.parameters)]))
 
     def tell(self, trial: Trial) -> None:
         """The trial has ended or paused; most that pause never go on, so this cannot wait."""
+        may_lie_outside = trial.origin.is_planned or trial.predates_space
+        if may_lie_outside and trial.parameters not in self._space:
+            return
         score = trial.score
         if self._pauses and trial.is_scored_at_end and trial.values:
             score = trial.curve_score  # one that is left paused gets no score on the other split
-        if trial.state is State.FAILED:
+        if trial.state is State.FAILED or trial.shortfall:
             score = None
         scores = (score, *trial.other_scores) if trial.other_goals else score
         if trial.id in self._told:
@@ -104,8 +136,14 @@ class Proposals:
             self.sampler.update(parameters, scores)
 
     def restore(self, trials: Sequence[Trial]) -> None:
-        self.sampler.skip_with_fractions([trial.fraction for trial in trials])
+        drawn = own = [trial for trial in trials if not trial.origin.is_planned]
+        if self.sampler.is_a_fixed_sequence:
+            drawn = [trial for trial in own if not trial.predates_space]
+        passed_over = sum(trial.origin.passed_over for trial in drawn)
+        self._uncounted = passed_over - (len(own) - len(drawn))
+        self.sampler.leave_uncounted(self._uncounted)
+        self.sampler.skip_with_fractions([t.fraction for t in drawn] + [1.0] * passed_over)
         self._told = set(self.sampler.trials_told)
         for trial in trials:
-            if trial.state is not State.QUEUED:
+            if trial.state not in (State.QUEUED, State.RUNNING):
                 self.tell(trial)

@@ -42,7 +42,7 @@ class Search:
         self.policy: Policy = StoppingPolicy(assessor, trials)
         if assessor is not None and assessor.pauses_in_a_study and not sampler.takes_fractions:
             self.policy = HalvingPolicy(self.ladder, self.model, trials, settings)
-        self.proposals = Proposals(sampler, self.policy.pauses)
+        self.proposals = Proposals(sampler, self.policy.pauses, space)
         self.guide = ModelGuide(self.ladder, self.model, space, settings)
         # Where trials are cut short, their curves say more than their scores.
         if self.policy.pauses or (assessor is not None and not scored_at_end):

@@ -52,6 +52,9 @@ class SweepSettings(_Stored):
     time_limit: float | None = None
     num_samples: int | None = None
     horizon: float | None = None
+    start_with: Sequence[Mapping[str, Any]] = _optional(())
+    constraints: Sequence[str] = _optional(())  # a function is known by its name
+    require: Mapping[str, Mapping[str, float]] | None = _optional(None)
 
     @classmethod
     def from_dict(cls, section: Mapping[str, Any]) -> SweepSettings:
@@ -109,6 +112,7 @@ class TrialStarted(TrialEvent):
     worker: int | None = None
     node: str | None = _optional(None)
     woken: bool = _optional(False)  # a waiting process goes on, so this is no new start
+    origin: dict[str, Any] | None = _optional(None)  # the fields of `Origin` that are set
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +137,17 @@ class TrialReported(TrialEvent):
     metrics: dict[str, float] | None = _optional(None)  # all that was logged, if this step counts
     # It went on from a checkpoint after a crash, although some state could not be checked.
     recovered: bool = _optional(False)
+    required: dict[str, float] | None = _optional(None)  # the metrics that `require` names
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialRevised(TrialEvent):
+    """The script has shown its own values of the parameters that it was not given."""
+
+    kind = "revise"
+
+    parameters: dict[str, Any]
+    excluded: bool = _optional(False)  # they break a constraint
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,6 +182,27 @@ class TrialEnded(TrialEvent):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OptionsRead(Event):
+    """The values of the script's options that are not tuned."""
+
+    kind = "options"
+
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpaceChanged(Event):
+    kind = "space"
+
+    parameters: Any
+    changes: Sequence[str] = ()  # in words
+    values: dict[str, Any] | None = None  # that the trials so far had for the new parameters
+    excluded: Sequence[int] = ()  # all the trials that cannot win from now on
+    planned: Sequence[dict[str, Any]] = ()  # first looks at the new region
+    automatic: bool = False  # the sweep's own doing, so the user's file is as it was
+
+
+@dataclass(frozen=True, kw_only=True)
 class Notice(Event):
     """Something that the user was told."""
 
@@ -187,6 +223,7 @@ _CLASSES: dict[str, type[Event]] = {
     for each in (
         *(SweepStarted, TrialStarted, TrialReported, TrialPaused),
         *(TrialCut, TrialEnded, Notice, SweepClosed),
+        *(TrialRevised, OptionsRead, SpaceChanged),
     )
 }
 

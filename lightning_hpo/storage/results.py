@@ -130,6 +130,8 @@ def _result(trial: Trial, state: SweepState) -> dict[str, Any]:
         result["recovered"] = True
     if trial.state is State.FAILED:
         result["error"] = trial.error
+    elif trial.handicap:
+        result["reason"], result["unranked_score"] = trial.handicap, trial.score
     elif trial.state is State.PAUSED:
         result["reason"] = "it was paused, and other trials were more promising"
     elif trial.state is not State.COMPLETED:

@@ -9,11 +9,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from lightning_hpo.core.requirements import read_requirements
 from lightning_hpo.core.text import without_escape_codes
-from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.core.trial import Origin, State, Trial
 from lightning_hpo.storage.events import (
     Event,
+    OptionsRead,
     Outcome,
+    SpaceChanged,
     SweepClosed,
     SweepSettings,
     SweepStarted,
@@ -21,6 +24,7 @@ from lightning_hpo.storage.events import (
     TrialEnded,
     TrialPaused,
     TrialReported,
+    TrialRevised,
     TrialStarted,
     Unit,
 )
@@ -102,6 +106,10 @@ class SweepState:
     seconds: float = 0.0
     spent: float | None = None  # full trainings; a history does not say
     outcome: Outcome | None = None  # None while it runs, or if it died
+    spaces: list[Any] = field(default_factory=list)  # each that it has searched, in order
+    stated_space: Any = None  # the latest that the user gave
+    planned: Sequence[dict[str, Any]] = ()  # by the latest change of the space
+    script_options: dict[str, Any] = field(default_factory=dict)  # those that are not tuned
 
     @classmethod
     def read(cls, folder: Path, keeps_metrics: bool = True) -> SweepState:
@@ -119,6 +127,10 @@ class SweepState:
         return _NO_SETTINGS if self.header is None else self.header.hyperopt
 
     @property
+    def space(self) -> Any:
+        return self.spaces[-1] if self.spaces else None
+
+    @property
     def is_history(self) -> bool:
         """Whether these are runs that were launched by hand."""
         return self.header is not None and self.header.id is None
@@ -126,7 +138,12 @@ class SweepState:
     def copy_trials(self) -> list[Trial]:
         """For `Study.restore`, which goes on to change them."""
         return [
-            replace(trial, values=trial.values.copy(), other_values=trial.other_values.copy())
+            replace(
+                trial,
+                values=trial.values.copy(),
+                other_values=trial.other_values.copy(),
+                required_values=trial.required_values.copy(),
+            )
             for trial in self.trials
         ]
 
@@ -152,10 +169,34 @@ class SweepState:
             case SweepStarted():
                 self.header, self.outcome = event, None
                 self.began = self.began or event.clock
+                if not self.spaces:
+                    self.stated_space = event.hyperopt.parameters
+                    self.spaces.append(self.stated_space)
                 self.running.clear()
+            case TrialRevised():
+                trial = self.trials[event.trial]
+                trial.parameters, trial.is_excluded = event.parameters, event.excluded
+            case OptionsRead():
+                self.script_options = event.options
+            case SpaceChanged():
+                self._change_space(event)
             case SweepClosed():
                 self.outcome = event.outcome
                 self.running.clear()
+
+    def _change_space(self, event: SpaceChanged) -> None:
+        self.spaces.append(event.parameters)
+        self.planned, excluded = event.planned, set(event.excluded)
+        if not event.automatic:
+            self.stated_space = event.parameters
+        if self.header is not None:
+            settings = replace(self.settings, parameters=event.parameters)
+            self.header = replace(self.header, hyperopt=settings)
+        for trial in self.trials:
+            trial.parameters = (event.values or {}) | trial.parameters
+            trial.predates_space, trial.is_excluded = True, trial.id in excluded
+            if trial.is_excluded and trial.state is State.QUEUED and not event.automatic:
+                trial.state = State.PAUSED
 
     def _start(self, event: TrialStarted) -> None:
         if event.trial == len(self.trials):
@@ -168,8 +209,10 @@ class SweepState:
         del details.positions[event.step :], details.times[event.step :]
         if event.step == 0:
             trial.recovered = False
-        if event.baseline:
-            self.baseline = trial.id
+        trial.parameters, trial.origin = event.parameters, Origin(**event.origin or {})
+        trial.is_baseline = event.baseline
+        if event.baseline or self.baseline == trial.id:
+            self.baseline = trial.id if event.baseline else None
         attempt = Attempt(trial.id, event.time, event.time, event.worker, event.gpus, event.node)
         self.attempts.append(attempt)
         self.running[trial.id] = attempt
@@ -180,12 +223,13 @@ class SweepState:
         trial.fraction, trial.score_rule = event.fraction, settings.score
         trial.other_goals = tuple(settings.other_goals)
         trial.is_scored_at_end = settings.split != "validation"
+        trial.requirements = read_requirements(settings.require) if settings.require else ()
         self.trials.append(trial)
         self.details.append(TrialDetails())
 
     def _report(self, event: TrialReported) -> None:
         trial, details = self.trials[event.trial], self.details[event.trial]
-        trial.record(event.value, event.others)
+        trial.record(event.value, event.others, event.required)
         trial.horizon, trial.earliest = event.horizon, event.earliest
         trial.reports_per_epoch = event.reports_per_epoch
         trial.seconds += event.seconds

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lightning_hpo.core.checks import integer, number
+from lightning_hpo.core.requirements import Requirement
 from lightning_hpo.core.trial import Plan, Schedule
 
 _LONGEST_RUN = 2**53  # beyond it, a float cannot count reports
@@ -29,6 +30,13 @@ def values(reported: Any, goals: int) -> list[float]:
     if len(found) != goals:
         raise ValueError(f"Expected a value for each of {goals} goals, got {reported!r}.")
     return found
+
+
+def required(logged: Any, requirements: Iterable[Requirement]) -> dict[str, float]:
+    if not isinstance(logged, Mapping | None):
+        raise ValueError(f"Expected metrics by name, got {logged!r}.")
+    names = (each.metric for each in requirements)
+    return {name: as_float(logged[name]) for name in names if logged and name in logged}
 
 
 def plan(horizon: Any, earliest: Any, reports_per_epoch: Any, schedule: Any) -> Plan:

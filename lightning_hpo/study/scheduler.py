@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.search.search import Search
+from lightning_hpo.search.policy import Policy
 from lightning_hpo.study.limits import Stretch
 from lightning_hpo.study.state import StudyState
 
@@ -17,16 +17,20 @@ class Scheduler:
     Where nothing can be paused, a trial starts only if it can also end.
     """
 
-    def __init__(self, state: StudyState, search: Search, has_baseline: bool) -> None:
-        self._state, self._policy, self._has_baseline = state, search.policy, has_baseline
+    def __init__(self, state: StudyState) -> None:
+        self._state = state
         self._baseline_after = min(
-            search.settings.baseline_after, (state.limits.budget or math.inf) / 2
+            state.search.settings.baseline_after, (state.limits.budget or math.inf) / 2
         )
         self._can_pause: set[bool] = set()  # what reports have said
 
     @property
     def baseline(self) -> Trial | None:
-        return self._state.trials[0] if self._has_baseline and self._state.trials else None
+        return self._state.baseline
+
+    @property
+    def _policy(self) -> Policy:
+        return self._state.search.policy
 
     def note_pausing(self, can_pause: bool) -> None:
         self._can_pause.add(can_pause)
@@ -44,6 +48,9 @@ class Scheduler:
         # One whole run is worth more than the limits. The latest values may keep changing places.
         last_hope = awake if awake and awake.is_provisional else state.paused_frontrunner
         return self._stretch(last_hope) if last_hope else None
+
+    def has_room_for_new(self, time_left: float | None) -> bool:
+        return self._fits(None, time_left)
 
     def plan_review(self, trial: Trial) -> None:
         """Fix where a running trial is next reviewed, so that moving rungs cannot lengthen it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 
 from lightning_hpo.core.trial import Plan, State, Trial
@@ -17,7 +17,8 @@ class StudyState:
     """`trials` is the list that the search was given. A trial's id is its index."""
 
     def __init__(self, trials: list[Trial], search: Search, limits: Limits) -> None:
-        self.trials, self.limits, self._search = trials, limits, search
+        self.trials, self.limits, self.search = trials, limits, search
+        self.baseline: Trial | None = None
         self.leader: Trial | None = None
         self.frontrunner: Trial | None = None  # the best by its curve, which must reach its end
         self.in_state: dict[State, set[int]] = {state: set() for state in State}
@@ -52,10 +53,12 @@ class StudyState:
 
     def add(self, trial: Trial) -> None:
         self.trials.append(trial)
+        if trial.is_baseline:
+            self.baseline = trial
         self.in_state[trial.state].add(trial.id)
         self.on_all_data += trial.fraction == 1
         self.fractions = round(self.fractions + trial.fraction, 9)
-        self._search.place(trial)
+        self.search.place(trial)
 
     def restore(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
@@ -67,6 +70,16 @@ class StudyState:
         for trial in self.trials:
             self._update(trial)
             self._learn_horizon(trial)
+        self._elect_leaders(self.trials)
+
+    def change_search(self, search: Search) -> None:
+        """The trials may have been excluded, or given further parameters."""
+        self.search, self._reviewed_at = search, 0
+        for trial in self.trials:
+            search.place(trial)
+        self._review()
+        for trial in self.trials:
+            self._update(trial)
         self._elect_leaders(self.trials)
 
     def measure(self, trial: Trial, plan: Plan, seconds: float, overhead: float) -> None:
@@ -81,11 +94,13 @@ class StudyState:
             self._workers = max(self._workers, len(self.active))
             self.limits.costs.add_start(overhead, self._workers)
         if self.plan(trial) != before or not trial.steps or overhead > 0:
-            self._search.ladder.observe(trial, self.plan(trial))
+            self.search.ladder.observe(trial, self.plan(trial))
             self._review()
 
-    def record(self, trial: Trial, value: float, others: Sequence[float]) -> None:
-        trial.record(value, others)
+    def record(
+        self, trial: Trial, value: float, others: Sequence[float], logged: Mapping[str, float]
+    ) -> None:
+        trial.record(value, others, logged)
         self._update(trial)
         self._reconsider(trial)
 
@@ -106,7 +121,7 @@ class StudyState:
         self._elect_leaders(self.trials)
 
     def _update(self, trial: Trial) -> None:
-        self._search.ladder.observe(trial, self.plan(trial))
+        self.search.ladder.observe(trial, self.plan(trial))
         self.limits.charge(trial)
 
     def _review(self) -> None:
@@ -122,7 +137,7 @@ class StudyState:
             self.typical_plan = sorted(plans, key=lambda plan: plan.horizon or 0)[len(plans) // 2]
             self._reviewed_at, self._start_cost = len(self.trials), cost
             self.limits.horizon = self.typical_plan.horizon
-            self._search.ladder.place_rungs(self.typical_plan, cost)
+            self.search.ladder.place_rungs(self.typical_plan, cost)
 
     def _learn_horizon(self, trial: Trial) -> None:
         """Where runs do not state their length, the first that completes sets it."""
@@ -137,7 +152,7 @@ class StudyState:
     def _reconsider(self, trial: Trial) -> None:
         """The trial has a new value, or has ended."""
         leaders = [each for each in (self.leader, self.frontrunner) if each]
-        may_be_worse = trial.state.ended or trial.score_rule == "last"
+        may_be_worse = trial.state.ended or trial.score_rule == "last" or trial.requirements
         if may_be_worse and any(each is trial for each in leaders):
             self._elect_leaders(self.trials)
         else:
@@ -147,4 +162,6 @@ class StudyState:
         scored = (trial for trial in among if trial.can_win)
         self.leader = min(scored, key=lambda trial: trial.rank_key, default=None)
         curves = (trial for trial in among if trial.can_lead)
-        self.frontrunner = min(curves, key=lambda t: (t.curve_loss, t.id), default=None)
+        self.frontrunner = min(
+            curves, key=lambda t: (t.shortfall, t.curve_loss, t.id), default=None
+        )

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-import copy
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from lightning_hpo.assessors import Assessor
 from lightning_hpo.core.checks import integer, keyword, number
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.pareto import pareto_front
-from lightning_hpo.core.trial import SCORE_RULES, Decision, Schedule, ScoreRule, State, Trial
+from lightning_hpo.core.requirements import read_requirements
+from lightning_hpo.core.trial import (
+    SCORE_RULES,
+    Decision,
+    Origin,
+    Schedule,
+    ScoreRule,
+    State,
+    Trial,
+)
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.samplers.base import Goal
-from lightning_hpo.search.proposals import best_few
+from lightning_hpo.search.policy import Policy
+from lightning_hpo.search.proposals import Proposals, best_few
 from lightning_hpo.search.search import Search
-from lightning_hpo.space import Parameters, space_or_empty
+from lightning_hpo.space import Parameters, Space, space_or_empty
+from lightning_hpo.space.constraints import Constraint, Constraints
 from lightning_hpo.study import inputs
+from lightning_hpo.study.agenda import Agenda, Planned, opening, read_start_with
 from lightning_hpo.study.limits import Limits
 from lightning_hpo.study.parts import assemble
 from lightning_hpo.study.scheduler import Scheduler
@@ -37,6 +48,9 @@ class Study:
     With a list of goals, each report has a value for each. With `scored_at_end`, the reports only
     guide the stopping, and `finish` brings the score. `adapt` respells each new configuration.
     `score` says which of a run's values counts: its "best" or its "last".
+
+    `start_with`, `constraints` and `require` are as in a sweep file. With `has_own_values`, the
+    user's code chooses any parameter that it is not given, so the baseline is given none.
     """
 
     def __init__(
@@ -54,6 +68,10 @@ class Study:
         scored_at_end: bool = False,
         adapt: Callable[[dict[str, Any]], dict[str, Any]] = dict,
         score: str = "best",
+        start_with: Sequence[Mapping[str, Any]] | None = None,
+        constraints: Sequence[Constraint] | Constraints | None = None,
+        require: Mapping[str, Mapping[str, float]] | None = None,
+        has_own_values: bool = False,
     ) -> None:
         self.score_rule = cast(ScoreRule, keyword(score, SCORE_RULES, "score"))
         goals, self.sampler, self.assessor = assemble(parameters, goal, seed, sampler, assessor)
@@ -63,22 +81,47 @@ class Study:
         self.sampler.plan_fractions(self.budget)
         self._time_at_start: float | None = None
         self.num_samples = None if num_samples is None else integer(num_samples, "num_samples", 1)
-        self._first, space = None, space_or_empty(parameters)
-        if sampler is None and first is not None and first in space:
-            self._first = copy.deepcopy(space.build(space.split(first)))
+        self._seed, self._named_sampler = seed, sampler
+        self._requirements = read_requirements(require)
+        space = space_or_empty(parameters)
+        is_read = isinstance(constraints, Constraints)
+        self._allows = cast(
+            Constraints, constraints if is_read else Constraints(constraints, space)
+        )
 
         trials: list[Trial] = []
-        self._search = Search(space, self.sampler, self.assessor, trials, scored_at_end)
-        self._policy, self._proposals = self._search.policy, self._search.proposals
         # With nothing to cut trials short the budget is a count, which no crash can change.
         limits = Limits(None if self.assessor is None else self.budget)
-        self._state = StudyState(trials, self._search, limits)
-        self._scheduler = Scheduler(self._state, self._search, self._first is not None)
-        self._planned = [] if self._first is None else [self._first]
+        self._state = StudyState(trials, self._search_of(space, trials), limits)
+        self._scheduler = Scheduler(self._state)
+        self._agenda, own = Agenda(trials, lambda each: self._adapt(each)), first or {}
+        if sampler is None and has_own_values:
+            self._agenda.add([Planned({}, may_be_baseline=True, is_partial=True)])
+        elif sampler is None and first is not None and first in space:
+            if self._allows(whole := space.build(space.split(first))):
+                self._agenda.add([Planned(whole, may_be_baseline=True)])
+        entries = read_start_with(start_with, space)
+        self._agenda.add(opening(space, self._allows, entries, own, has_own_values))
         if earlier:
             if sampler is not None and not self.sampler.takes_a_guide:
                 raise ConfigError("A warm start needs the default search, or `sampler: bayes`.")
-            self._planned += best_few(earlier, space, first or {}, self._planned)
+            carried = best_few(earlier, space, own, self.budget or self.num_samples)
+            self.plan(filter(self._allows, carried))
+        self._learnt: Sequence[Trial] = ()
+
+    def _search_of(self, space: Space, trials: list[Trial]) -> Search:
+        search = Search(space, self.sampler, self.assessor, trials, self._scored_at_end)
+        if self._allows:
+            search.proposals.constrain(lambda sample: self._allows(self._adapt(sample)))
+        return search
+
+    @property
+    def _policy(self) -> Policy:
+        return self._state.search.policy
+
+    @property
+    def _proposals(self) -> Proposals:
+        return self._state.search.proposals
 
     @property
     def trials(self) -> list[Trial]:
@@ -106,6 +149,11 @@ class Study:
         return self._scheduler.baseline
 
     @property
+    def has_plans(self) -> bool:
+        """Whether some configuration that was asked for by name has not been tried."""
+        return bool(self._agenda)
+
+    @property
     def spent(self) -> float:
         """The training done so far, in full trainings."""
         return self._state.limits.spent
@@ -124,24 +172,95 @@ class Study:
                 self.sampler.plan_fractions(1)
         if queued := self._state.in_state[State.QUEUED]:
             return self._resume(self.trials[min(queued)])
+        if self._agenda and self._can_add() and self._scheduler.has_room_for_new(time_left):
+            return self._new_trial()
         while (stretch := self._scheduler.choose(self._can_add(), time_left)) is not None:
-            if stretch.trial is not None:
-                return self._resume(stretch.trial)
-            is_planned = len(self.trials) < len(self._planned)
-            drawn = (self._planned[len(self.trials)], 1.0) if is_planned else self._proposals.draw()
-            if drawn is not None:
-                trial = Trial(len(self.trials), self._adapt(drawn[0]), self.goal, fraction=drawn[1])
-                trial.other_goals, trial.is_scored_at_end = self.other_goals, self._scored_at_end
-                trial.score_rule = self.score_rule
-                self._state.add(trial)
+            trial = self._resume(stretch.trial) if stretch.trial else self._new_trial()
+            if trial is not None:
                 return trial
         return None
+
+    def _new_trial(self) -> Trial | None:
+        if planned := self._agenda.take():
+            given = dict(planned.parameters) if planned.is_partial else None
+            is_baseline = planned.may_be_baseline and self.baseline is None
+            return self._add(planned.parameters, Origin(True, given=given), is_baseline=is_baseline)
+        if drawn := self._proposals.draw():
+            sample, fraction, passed_over = drawn
+            return self._add(self._adapt(sample), Origin(passed_over=passed_over), fraction)
+        return None
+
+    def _add(
+        self,
+        parameters: dict[str, Any],
+        origin: Origin,
+        fraction: float = 1.0,
+        is_baseline: bool = False,
+    ) -> Trial:
+        trial = Trial(len(self.trials), parameters, self.goal, fraction=fraction, origin=origin)
+        trial.other_goals, trial.is_scored_at_end = self.other_goals, self._scored_at_end
+        trial.score_rule, trial.is_baseline = self.score_rule, is_baseline
+        trial.requirements = self._requirements
+        self._state.add(trial)
+        return trial
+
+    def plan(self, configurations: Iterable[Mapping[str, Any]]) -> None:
+        """Try these next, unless they have been tried."""
+        self._agenda.add(Planned(dict(each)) for each in configurations)
+
+    def learn_from(self, earlier: Sequence[Trial]) -> None:
+        """Let the trials of another sweep inform the search. They never train or win."""
+        self._learnt = earlier
+        self._state.search.learn_from(earlier)
+
+    def change_space(self, parameters: Parameters, excluded: Collection[int] = ()) -> None:
+        """Go on with other ranges or options, even while trials run.
+
+        The `excluded` trials can no longer win.
+        """
+        if not isinstance(self._named_sampler, str | None):
+            raise ValueError("A sampler object keeps its space. Restore a new study instead.")
+        goals = (self.goal, *self.other_goals)
+        self.sampler = assemble(parameters, goals, self._seed, self._named_sampler, None)[1]
+        self.sampler.plan_fractions(self.budget)
+        for trial in self.trials:
+            trial.predates_space, trial.is_excluded = True, trial.id in excluded
+        space = space_or_empty(parameters)
+        self._adapt = space.with_integers
+        search = self._search_of(space, self.trials)
+        search.proposals.restore(self.trials)
+        self._state.change_search(search)
+        for trial in self.trials:
+            self._policy.recall(trial, self._state.plan(trial))
+        if self._learnt:
+            search.learn_from(self._learnt)
 
     def revise(self, trial_id: int, parameters: Mapping[str, Any]) -> None:
         """Record the values that were really used."""
         trial = self._state[trial_id]
         trial.parameters = {**trial.parameters, **parameters}
-        self._search.place(trial)
+        self._state.search.place(trial)
+
+    def exclude(self, trial_id: int) -> None:
+        """The trial can no longer win, and is not resumed."""
+        self._state[trial_id].is_excluded = True
+        self._state.change_search(self._state.search)
+
+    def replace(self, trial_id: int) -> bool:
+        """Give a trial that could not begin the next configuration, if there is one, and queue it."""
+        trial, planned = self._state[trial_id], self._agenda.take()
+        if planned is not None:
+            trial.parameters = planned.parameters
+            trial.origin = Origin(True, given=planned.parameters if planned.is_partial else None)
+        elif not self._proposals.finished() and (drawn := self._proposals.draw()):
+            trial.parameters, trial.origin = self._adapt(drawn[0]), Origin(passed_over=drawn[2])
+        else:
+            return False
+        if trial.is_baseline and not (planned and planned.may_be_baseline):
+            trial.is_baseline, self._state.baseline = False, None
+        self._state.search.place(trial)
+        self.requeue(trial.id, 0)
+        return True
 
     def report(
         self,
@@ -156,6 +275,7 @@ class Study:
         overhead: float = 0.0,
         time_left: float | None = None,
         schedule: Schedule | None = None,
+        logged: Mapping[str, float] | None = None,
     ) -> Decision:
         """Record a trial's next value, and decide what it does now.
 
@@ -168,6 +288,7 @@ class Study:
             overhead: Seconds spent on starting the trial's process, with its first report.
             time_left: Seconds until the sweep's time limit.
             schedule: Where the run's learning rate ends its warm-up, and drops.
+            logged: The values of the metrics that `require` names.
         """
         state, trial = self._state, self._state[trial_id]
         value, *others = inputs.values(value, 1 + len(self.other_goals))
@@ -177,12 +298,13 @@ class Study:
             inputs.duration(overhead, "overhead"),
         )
         time_left = inputs.time_left(time_left)
+        required = inputs.required(logged, self._requirements)
         self._scheduler.note_pausing(bool(can_pause))
         state.measure(trial, plan, seconds, overhead)
         if trial.state in (State.PAUSED, State.QUEUED):
             state.move(trial, State.RUNNING)
         self._scheduler.plan_review(trial)
-        state.record(trial, value, others)
+        state.record(trial, value, others, required)
         if trial.state.ended:
             return Decision.STOP
         if not math.isfinite(value):
@@ -223,6 +345,8 @@ class Study:
         if self.trials:
             raise ValueError("Only a study that has no trials yet can take over earlier ones.")
         trials = list(trials)
+        if trials:  # its baseline is among them, or could not be had
+            self._agenda.drop_as_written()
         self._proposals.restore(trials)
         self._state.restore(trials)
         for trial in trials:
@@ -234,7 +358,9 @@ class Study:
 
     def _can_add(self) -> bool:
         state = self._state
-        if state.on_all_data >= (self.num_samples or math.inf) or self._proposals.finished():
+        if state.on_all_data >= (self.num_samples or math.inf):
+            return False
+        if self._proposals.finished() and not self._agenda:
             return False
         return self.assessor is not None or state.fractions + 1 <= (self.budget or math.inf)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import time
@@ -13,6 +14,7 @@ from lightning_hpo.runtime.messages import Began, Ended, Outcome, Report, Task, 
 from lightning_hpo.runtime.view import View
 from lightning_hpo.storage.events import TrialPaused, TrialReported, TrialStarted
 from lightning_hpo.storage.folder import trial_files
+from lightning_hpo.sweep import own_values, space_changes
 from lightning_hpo.sweep.endings import Endings
 from lightning_hpo.sweep.preparation import PreparedSweep
 from lightning_hpo.sweep.recorder import Recorder
@@ -43,6 +45,16 @@ class Coordinator:
         """Start nothing more, and give trials this long to save. A signal handler may call it."""
         self._end_by = min(self._end_by or math.inf, time.monotonic() + grace_seconds)
         self._notice = notice
+
+    def change_space(self, parameters: Any) -> None:
+        """Go on with other ranges, given as plain data. Only the default search can."""
+        change = space_changes.change_to(parameters, self._sweep.spec, self._sweep.state, {})
+        if change is not None:
+            self._study.change_space(parameters, change.excluded)
+            self._study.plan(change.planned)
+            self._recorder.record(dataclasses.replace(change, automatic=True))
+            self._recorder.notify(space_changes.describe_change(change))
+            self._has_news = True
 
     def run(self) -> bool:
         """Returns whether the study came to its own end."""
@@ -146,7 +158,7 @@ class Coordinator:
         if step is None and files.directory.exists():
             View(sweep.project, files.directory).empty()
         files.directory.mkdir(parents=True, exist_ok=True)
-        parameters, fraction = plain(trial.parameters), trial.fraction
+        parameters, fraction = plain(trial.arguments), trial.fraction
         fraction_name = getattr(self._study.sampler, "fraction_parameter", None)
         if fraction_name is not None and fraction < 1:
             parameters, fraction = parameters | {fraction_name: fraction}, 1.0
@@ -181,6 +193,7 @@ class Coordinator:
             worker=process.worker,
             node=location.node,
             woken=woken,
+            origin=plain(trial.origin.as_dict()) or None,
         )
         self._recorder.record(event)
 
@@ -215,6 +228,8 @@ class Coordinator:
     def _judge(self, process: TrialProcess, report: Report) -> Verdict:
         trial = process.trial
         self._queue = [each for each in self._queue if each is not trial]
+        if report.options:
+            own_values.take_options(self._sweep, self._recorder, trial, report.options)
         facts: dict[str, Any] = {
             "horizon": report.horizon,
             "can_pause": report.can_pause,
@@ -225,7 +240,7 @@ class Coordinator:
             "time_left": self._recorder.time_left,
         }
         process.decision = self._study.report(
-            trial.id, report.values, schedule=report.schedule, **facts
+            trial.id, report.values, schedule=report.schedule, logged=report.metrics, **facts
         )
         event = TrialReported(
             trial=trial.id,
@@ -237,9 +252,11 @@ class Coordinator:
             decision=str(process.decision),
             metrics=report.metrics if trial.scored_step == trial.steps else None,
             recovered=report.recovered,
+            required=dict(trial.required_values[-1]) if trial.requirements else None,
             **facts,
         )
         self._recorder.record(event)
+        process.logged.update(report.metrics)
         decision = process.decision
         if self._end_by is not None:
             self._let_go(process, save=True)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 
+from lightning_hpo.core.checks import suggest
 from lightning_hpo.core.errors import SweepError
 from lightning_hpo.core.text import cause_key
 from lightning_hpo.core.trial import Decision, State, Trial
 from lightning_hpo.runtime.messages import Ended, Outcome
 from lightning_hpo.storage.events import TrialCut, TrialEnded, TrialPaused
 from lightning_hpo.storage.folder import trial_files
+from lightning_hpo.sweep.own_values import replace_failed_baseline
 from lightning_hpo.sweep.preparation import PreparedSweep
 from lightning_hpo.sweep.recorder import Recorder
 from lightning_hpo.sweep.trial_process import TrialProcess
@@ -37,6 +39,7 @@ class Endings:
             raise SweepError(str(ended.error))
         if outcome is Outcome.FINISHED or process.has_timed_out:
             self._finish(trial, ended)
+            self._check_required_names(process)
         elif process.decision is Decision.PAUSE:  # however its process went, it stays paused
             self._recorder.record(TrialPaused(trial=trial.id, stats=ended.stats or None))
         elif outcome is Outcome.PREPARED_DATA:
@@ -47,7 +50,7 @@ class Endings:
             self._cut(trial, ended.error)
         elif process.task.resume_step is not None and outcome is not Outcome.KILLED:
             self._train_again(process, ended)
-        else:
+        elif not replace_failed_baseline(self._sweep, self._recorder, trial, str(ended.error)):
             self._finish(trial, ended)
 
     def requeue(self, trial: Trial) -> None:
@@ -101,6 +104,17 @@ class Endings:
         self._recorder.record(event)
         if ended.error is not None:
             self._give_up_if_hopeless(ended)
+
+    def _check_required_names(self, process: TrialProcess) -> None:
+        """A metric that not even a whole run has logged is misspelt."""
+        trials = self._study.trials
+        for each in process.trial.requirements if process.trial.state is State.COMPLETED else ():
+            if all(trial.required_value(each, 0) is None for trial in trials):
+                near = suggest(each.metric, process.logged)
+                raise SweepError(
+                    f"`require` names {each.metric!r}, which no trial has logged by the time of "
+                    f"a report. {near}"
+                )
 
     def _give_up_if_hopeless(self, ended: Ended) -> None:
         trials = self._study.trials

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.assessors import assessor_registry
-from lightning_hpo.core.errors import ConfigError, SweepError
+from lightning_hpo.core.errors import ConfigError, SweepError, under
+from lightning_hpo.core.overrides import merged
 from lightning_hpo.core.plain import plain
 from lightning_hpo.core.text import counted, say
 from lightning_hpo.core.trial import State
@@ -22,11 +23,11 @@ from lightning_hpo.runtime.messages import Check, Checked, Ended
 from lightning_hpo.runtime.view import Project, View
 from lightning_hpo.samplers import sampler_registry
 from lightning_hpo.space import Category
-from lightning_hpo.storage.events import SweepStarted
+from lightning_hpo.storage.events import SpaceChanged, SweepStarted
 from lightning_hpo.storage.folder import held, trial_files
 from lightning_hpo.storage.state import SweepState
 from lightning_hpo.study import Study
-from lightning_hpo.sweep import resuming
+from lightning_hpo.sweep import resuming, space_changes
 from lightning_hpo.sweep.settings import describe
 from lightning_hpo.sweep.spec import SweepSpec
 from lightning_hpo.workers.base import Workers
@@ -45,6 +46,7 @@ class PreparedSweep:
     study: Study
     project: Project
     config_defaults: dict[str, Any]
+    space_change: SpaceChanged | None = None  # since it last ran
 
 
 @contextmanager
@@ -56,6 +58,7 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
         if folder is not None:
             stack.enter_context(held(folder))
             state = SweepState.read(folder, keeps_metrics=False)
+            spec = space_changes.with_own_changes(spec, state)
         has_scores = any(trial.values for trial in state.trials if trial.state is not State.FAILED)
         takes_changes = spec.accept_changes or not has_scores
         old_code = folder and Project.open(folder / CODE, spec.shared_paths)
@@ -68,12 +71,18 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
             checked = _check(spec, workers, project, Path(scratch, "check"))
             study = _study(spec, checked)
             header = _header(spec, study, checked, workers.ranks)
-            changes = []
+            changes, space_change = [], None
             if folder is not None and state.header is not None:
                 resuming.require_same_search(folder, state.header, header)
+                # A new parameter may make the config state a default that it had all along.
+                config = merged(state.header.config or {}, checked.missing)
+                before = dataclasses.replace(state.header, config=config)
                 changes = resuming.program_changes(state.header, header)
+                changes = changes and resuming.program_changes(before, header)
                 if changes and not takes_changes:
                     raise resuming.changed_program(folder, changes)
+                own = {} if changes else checked.own_parameters
+                space_change = space_changes.change_to(spec.settings.parameters, spec, state, own)
             if folder is None:
                 stack.enter_context(held(folder := resuming.new_folder(spec)))
             if project is not old_code:
@@ -82,7 +91,9 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
         say(f"{workers.describe()}\nWriting to {folder}")
         sweep_id = state.header and state.header.id
         header = dataclasses.replace(header, id=sweep_id or f"{folder.name}-{secrets.token_hex(3)}")
-        sweep = PreparedSweep(spec, folder, header, state, study, project, checked.missing)
+        sweep = PreparedSweep(
+            spec, folder, header, state, study, project, checked.missing, space_change
+        )
         if state.header is not None:
             _tell_of_edits(edited, takes_changes)
             if old_code is None and header.source not in ("", state.header.source):
@@ -128,20 +139,28 @@ def _probes(spec: SweepSpec) -> list[dict[str, Any]]:
 
 def _study(spec: SweepSpec, checked: Checked) -> Study:
     settings = spec.settings
-    return Study(
-        spec.parameters,
-        (settings.goal, *settings.other_goals),
-        spec.job.program.seed,
-        spec.sampler,
-        spec.assessor,
-        settings.budget,
-        num_samples=settings.num_samples,
-        first=checked.own_parameters,
-        earlier=spec.earlier,
-        scored_at_end=settings.split != "validation",
-        adapt=spec.space.with_integers,
-        score=settings.score,
-    )
+    with under("hyperopt"):
+        study = Study(
+            spec.parameters,
+            (settings.goal, *settings.other_goals),
+            spec.job.program.seed,
+            spec.sampler,
+            spec.assessor,
+            settings.budget,
+            num_samples=settings.num_samples,
+            first=checked.own_parameters,
+            earlier=[trial.parameters for trial in spec.earlier if trial.can_win],
+            scored_at_end=settings.split != "validation",
+            adapt=spec.space.with_integers,
+            score=settings.score,
+            start_with=settings.start_with,
+            constraints=spec.constraints,
+            require=settings.require,
+            has_own_values=spec.job.program.has_own_values,
+        )
+    if spec.earlier:
+        study.learn_from(spec.earlier)
+    return study
 
 
 def _header(spec: SweepSpec, study: Study, checked: Checked, ranks: int) -> SweepStarted:
@@ -179,9 +198,14 @@ def _tell_of_edits(edited: list[str], takes_changes: bool) -> None:
 
 
 def _take_up(sweep: PreparedSweep, has_scores: bool, code_has_changed: bool) -> None:
+    if sweep.space_change is not None:
+        say(space_changes.describe_change(sweep.space_change))
+        sweep.state.apply(sweep.space_change)
     trials = sweep.state.copy_trials()
     for trial in trials:
-        if not has_scores:  # nothing worked, and the user may have fixed the cause
+        if not (
+            has_scores or trial.is_excluded
+        ):  # nothing worked, and the user may have fixed the cause
             trial.state, trial.error = State.QUEUED, None
         if not trial.state.ended:
             files = trial_files(sweep.folder, trial.id)
@@ -189,5 +213,6 @@ def _take_up(sweep: PreparedSweep, has_scores: bool, code_has_changed: bool) -> 
             if code_has_changed:  # one run must not be of two programs
                 files.remove("resume")
     sweep.study.restore(trials)
+    sweep.study.plan(filter(sweep.spec.constraints, sweep.state.planned))
     ended = sum(trial.state.ended for trial in trials)
     say(f"Resuming after {counted(len(trials), 'trial')}, of which {ended} had ended.")

@@ -14,7 +14,7 @@ from lightning_hpo.storage.journal import JOURNAL
 from lightning_hpo.sweep.spec import Resume, SweepSpec
 
 _MUST_MATCH = (
-    "parameters",
+    "require",
     "metric",
     "output_feature",
     "split",
@@ -48,7 +48,7 @@ def new_folder(spec: SweepSpec) -> Path:
 
 
 def require_same_search(folder: Path, before: SweepStarted, now: SweepStarted) -> None:
-    """Limits and workers may change; what a score means may not."""
+    """Limits, workers and the space may change; what a score means may not."""
     old, new = (decode(encode(each.hyperopt.as_dict())) for each in (before, now))
     changes: list[str] = []
     for key in _MUST_MATCH:

@@ -60,12 +60,16 @@ class SweepRun:
             coordinator.wind_down(_SECONDS_TO_SAVE, notice)
 
         recorder.record(sweep.header)
+        if sweep.space_change is not None:
+            recorder.record(sweep.space_change)
         coordinator = Coordinator(sweep, workers, recorder)
         with _catching_signals(on_signal):
             is_over = coordinator.run()
         workers.close()
         if self._signal is None:
             coordinator.retention.prune(busy=(), is_over=True)
+        if is_over and sweep.study.has_plans:
+            recorder.notify("Some planned configurations are untried. Raise the limit, and resume.")
         if is_over:
             recorder.record(SweepClosed(outcome="finished"))
         else:

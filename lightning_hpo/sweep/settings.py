@@ -16,7 +16,10 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(min|[smhd])\s*"
 LIMIT_KEYS = ("budget", "time_limit", "num_samples", "horizon")
 # `execute` takes these as keywords too.
-EXECUTE_KEYS = (*LIMIT_KEYS, "warm_start", "score", "shared_paths", "trust_checkpoints")
+EXECUTE_KEYS = (
+    *(*LIMIT_KEYS, "warm_start", "score", "shared_paths", "trust_checkpoints"),
+    *("start_with", "constraints", "require", "earlier_values"),
+)
 SECTION_KEYS = (
     *("parameters", "goal", "metric", "output_feature", "split"),
     *("sampler", "assessor", "executor", *EXECUTE_KEYS),

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.assessors import Assessor
+from lightning_hpo.core.trial import Trial
 from lightning_hpo.runtime.job import Job
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.space import Parameters, Space
+from lightning_hpo.space.constraints import Constraints
 from lightning_hpo.storage.events import SweepSettings
 from lightning_hpo.workers.hardware import DeviceRequest
 
@@ -26,7 +28,9 @@ class SweepSpec:
     space: Space
     sampler: HyperoptSampler | None  # None for the default search
     assessor: Assessor | str | None
-    earlier: list[dict[str, Any]]  # the configurations of a warm start, best first
+    constraints: Constraints
+    earlier: list[Trial]  # of a warm start, best first
+    earlier_values: dict[str, Any]  # that a resumed sweep's trials had for new parameters
 
     devices: DeviceRequest
     gpu_memory_limit: float | None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lightning_hpo.core.trial import Decision, Trial
 from lightning_hpo.runtime.messages import Task
@@ -18,6 +18,7 @@ class TrialProcess:
     is_leaving: bool = False  # it has been let go
     deadline: float = math.inf  # of its `trial_timeout`, by `time.monotonic`
     has_timed_out: bool = False
+    logged: set[str] = field(default_factory=set)  # the names of its metrics
 
     @property
     def is_waiting(self) -> bool:

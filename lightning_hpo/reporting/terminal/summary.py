@@ -149,6 +149,10 @@ def _why_none_succeeded(results: list[Result], metric: str) -> str:
     values = [value for result in survivors for value in result.get("curve", ())]
     if values and not any(value is not None and math.isfinite(value) for value in values):
         return f"{verdict}: every value of {one_line(metric)} was NaN or infinite."
+    barred = [result for result in results if result.get("unranked_score") is not None]
+    if barred:
+        example = f"As for trial {barred[0]['trial_id']}, {barred[0]['reason']}"
+        return one_line(f"{verdict}: none of the {len(barred)} with a score can win. {example}.")
     with_cause = [result for result in results if result.get("error") or result.get("reason")]
     if not with_cause:
         return f"{verdict}: none has a score."

@@ -31,7 +31,7 @@ _AGAIN = "hpo-again"
 @dataclass(frozen=True)
 class ScriptProgram(Program):
     command: Command
-    owns_its_process = True
+    owns_its_process = has_own_values = True
 
     def describe(self, config_defaults: dict[str, Any]) -> dict[str, Any]:
         templates = {"arguments": dict(self.command.arguments)} if self.command.arguments else {}

@@ -1,0 +1,51 @@
+"""A script's own values: those of the command as written, and of what `start_with` leaves out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from lightning_hpo.core.text import root_cause
+from lightning_hpo.core.trial import Trial
+from lightning_hpo.storage.events import OptionsRead, TrialCut, TrialRevised
+from lightning_hpo.sweep.preparation import PreparedSweep
+from lightning_hpo.sweep.recorder import Recorder
+from lightning_hpo.sweep.space_changes import option_named
+
+_LONGEST_KEPT = 24  # characters; longer text is rarely tuned, and may be a key or a token
+
+
+def take_options(
+    sweep: PreparedSweep, recorder: Recorder, trial: Trial, options: Mapping[str, Any]
+) -> None:
+    """`options` are the values that the trial's script has parsed."""
+    tuned = {name: option_named(name, options) for name in sweep.spec.space.shapes}
+    if not sweep.state.script_options:  # for a parameter that a later resume may add
+        others = {
+            name: value
+            for name, value in options.items()
+            if name not in tuned.values() and len(repr(value)) <= _LONGEST_KEPT
+        }
+        if others:
+            recorder.record(OptionsRead(options=others))
+    values = {name: options[key] for name, key in tuned.items() if key is not None}
+    if trial.origin.given is None or values.keys() <= trial.parameters.keys():
+        return
+    sweep.study.revise(trial.id, values | trial.parameters)
+    if not (trial.lacks_values(tuned) or sweep.spec.constraints(trial.parameters)):
+        sweep.study.exclude(trial.id)
+    event = TrialRevised(trial=trial.id, parameters=trial.parameters, excluded=trial.is_excluded)
+    recorder.record(event)
+
+
+def replace_failed_baseline(
+    sweep: PreparedSweep, recorder: Recorder, trial: Trial, error: str
+) -> bool:
+    """A command may need the tuned options in order to run at all, which is no fault of it."""
+    if trial.origin.given != {} or trial.values or not sweep.study.replace(trial.id):
+        return False
+    recorder.record(TrialCut(trial=trial.id, cause=None))
+    recorder.notify(
+        f"The command does not run as written, so it is no baseline: {root_cause(error)}"
+    )
+    return True
