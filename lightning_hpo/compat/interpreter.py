@@ -6,7 +6,14 @@ import atexit
 import gc
 import io
 import threading
+import weakref
 from contextlib import suppress
+
+
+def drop_finalizers() -> None:
+    """For the server. torch's would take its operators apart, slowly, at each trial's end."""
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False
 
 
 def run_exit_steps() -> None:

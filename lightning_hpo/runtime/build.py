@@ -35,6 +35,9 @@ class Builder:
 
     def prepare(self) -> None:
         self._clis = {namespace: _idle_cli(namespace) for namespace in INSTALLED}
+        for namespace, cli in self._clis.items():  # a first parse fills jsonargparse's caches
+            model = {"class_path": f"{namespace.__name__}.LightningModule"}
+            cli.parser.dump(cli.parser.parse_object({"model": model, "trainer": {"logger": False}}))
 
     def parser(self, config: Mapping[str, Any]) -> Any:
         return self._cli(config).parser

@@ -7,13 +7,16 @@ gets the job, and then requests that it answers one by one.
 from __future__ import annotations
 
 import gc
+import numbers
 import os
 import pickle
 import traceback
+from collections import abc
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO, NoReturn
 
+from lightning_hpo.compat.interpreter import drop_finalizers
 from lightning_hpo.runtime.channel import Ticket
 from lightning_hpo.runtime.job import Job
 from lightning_hpo.runtime.libraries import import_ahead
@@ -69,12 +72,17 @@ def main() -> NoReturn:
 
 
 def _prepare(job: Job) -> None:
-    import torch._dynamo  # noqa: F401, which every optimizer imports
+    import torch._dynamo  # which every optimizer imports
 
     from lightning_hpo.runtime import trial
 
     trial.thread_pools()
     job.program.prepare()
+    # The first such question walks all subclasses, and a fork pays for each page that it touches.
+    for kind in (torch.Tensor, bool, int, float, str, list, tuple, dict, type(None)):
+        for abstract in (abc.Mapping, abc.Sequence, abc.Iterable, abc.Sized, numbers.Number):
+            issubclass(kind, abstract)
+    drop_finalizers()
 
 
 def _fork(ticket: Ticket, job: Job, streams: list[BinaryIO]) -> int:

@@ -46,7 +46,7 @@ class Accelerator:
         self._notified: set[str] = set()
         self._ordinals = [gpu.ordinal for gpu in gpus] if in_caller else list(range(len(gpus)))
         self._kind = gpus[0].kind if gpus else "cpu"
-        self._host = HostMeter()
+        self._host = HostMeter(0.0 if gpus else 1.0)  # only packing a GPU needs it at once
         self._asked_mb = 0.0
         self._is_warm = False
         self._memory = DeviceMemory()

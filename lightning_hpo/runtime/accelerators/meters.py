@@ -93,10 +93,10 @@ class MpsMemory(DeviceMemory):
 class HostMeter:
     """The memory and the cores of this process and its loaders' workers."""
 
-    def __init__(self) -> None:
+    def __init__(self, seconds_to_first: float = 0.0) -> None:
         self._process = psutil.Process()
         self._began = time.monotonic()
-        self._next_reading = 0.0
+        self._next_reading = self._began + seconds_to_first
         self._reading = (0.0, 1.0)
 
     def read(self) -> tuple[float, float]:

@@ -17,7 +17,9 @@ _LIBRARY_PREFIXES = tuple(folder + os.sep for folder in LIBRARIES)
 
 
 @contextmanager
-def importing_from(layout: Layout, is_overlay: bool) -> Iterator[None]:
+def importing_from(layout: Layout, is_overlay: bool, is_fresh: bool) -> Iterator[None]:
+    """A process `is_fresh` if it has imported none of the user's modules yet."""
+
     def in_view(path: str) -> str:
         if not os.path.isabs(path) or is_within_any(realpath(path), LIBRARIES):
             return path
@@ -38,7 +40,7 @@ def importing_from(layout: Layout, is_overlay: bool) -> Iterator[None]:
             undo.enter_context(setting(os.environ, "PYTHONPATH", os.pathsep.join(for_children)))
         _forget_listings()
         undo.callback(_forget_listings)
-        if not is_overlay or len(layout.project.roots) > 1:
+        if not is_fresh and (not is_overlay or len(layout.project.roots) > 1):
             _move_loaded_modules(in_view, undo)
         yield
 

@@ -58,7 +58,7 @@ class View:
         with ExitStack() as undo:
             undo.callback(os.chdir, os.getcwd())
             self._make()
-            self._move_in(undo)
+            self._move_in(undo, is_fresh=not self._in_caller)
             self._guard(undo)
             yield
 
@@ -69,7 +69,7 @@ class View:
         if os.environ.get(_ENTERED_VARIABLE) != self._layout.directory:
             if state.is_overlay:
                 overlay.join(state.pid)
-            self._move_in(_for_ever)
+            self._move_in(_for_ever, is_fresh=False)
         self._sharing.take_over()
         _guards.close()  # those of `join_from_the_start`
         self._guard(_guards)
@@ -198,9 +198,9 @@ class View:
         self._shared.clear()
         self._sharing = Sharing(self._layout, self._tree, self._shared, is_overlay)
 
-    def _move_in(self, undo: ExitStack) -> None:
+    def _move_in(self, undo: ExitStack, is_fresh: bool) -> None:
         layout = self._layout
-        undo.enter_context(importing_from(layout, self._is_overlay))
+        undo.enter_context(importing_from(layout, self._is_overlay, is_fresh))
         os.chdir(layout.reached(layout.working_directory, self._is_overlay))
         undo.enter_context(setting(os.environ, "PWD", os.getcwd()))
         undo.enter_context(setting(os.environ, _ENTERED_VARIABLE, layout.directory))
