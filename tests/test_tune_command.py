@@ -1,5 +1,6 @@
 """`lightning-hpo tune -- python train.py`, on scripts that know nothing of us."""
 
+import importlib.util
 import shlex
 import subprocess
 import sys
@@ -117,6 +118,8 @@ print(history[:-1], file=open("curve.txt", "w"))
 
 
 def test_hugging_faces_trainer_is_followed_paused_and_stopped(monkeypatch):
+    if importlib.util.find_spec("transformers") is None:
+        pytest.skip("transformers is not installed; .ci/run has it.")
     Path("train.py").write_text(HUGGING_FACE)
     pause_at((1,), monkeypatch)
     command = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from types import TracebackType
 
 from lightning_hpo.compat.namespaces import in_each
 from lightning_hpo.compat.parser_errors import root_exception
@@ -35,12 +36,24 @@ def diagnose(error: BaseException, task: Task, accelerator: Accelerator) -> Ende
         return _with_output(f"The command exited with code {error.code}.", output)
     if isinstance(error, SystemExit):
         return _with_output(f"The code exited early, with {error!r}.", output)
-    text = "".join(traceback.format_exception(error))
+    text = "".join(traceback.format_exception(type(error), error, _users_frames(error)))
     fault, usage = accelerator.diagnose(error), None
     if fault is not None:
         with suppress(RuntimeError):
             usage = accelerator.usage(0)
     return Ended(Outcome.FAILED, text, device_fault=fault, usage=usage)
+
+
+def _users_frames(error: BaseException) -> TracebackType | None:
+    """Without those that lead to the user's code, unless the error is ours."""
+    entry = error.__traceback__
+    while entry is not None and _package_of(entry) in ("lightning_hpo", "runpy"):
+        entry = entry.tb_next
+    return entry or error.__traceback__
+
+
+def _package_of(entry: TracebackType) -> str:
+    return str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _with_output(problem: str, output: Path) -> Ended:

@@ -20,6 +20,7 @@ from lightning_hpo.sweep.preparation import PreparedSweep
 from lightning_hpo.sweep.recorder import Recorder
 from lightning_hpo.sweep.retention import BEST_FEW, Retention
 from lightning_hpo.sweep.trial_process import TrialProcess
+from lightning_hpo.sweep.widening import widened
 from lightning_hpo.workers.base import Location, Message, Workers
 
 _TICK_SECONDS = 0.1
@@ -96,6 +97,9 @@ class Coordinator:
             self.wind_down(0)
 
     def _fill(self) -> None:
+        if self._sweep.spec.sampler is None:
+            if wider := widened(self._sweep.state.space, self._study.trials):
+                self.change_space(wider)
         self._queue = [trial for trial in self._queue if not self._try_to_run(trial)]
         while self._workers.has_room():
             trial = self._study.ask(time_left=self._recorder.time_left)

@@ -8,9 +8,11 @@ Only words change, so the respelt command gives the same values when it is run a
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import math
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,6 +20,7 @@ from types import ModuleType
 from typing import Any
 
 from lightning_hpo import current
+from lightning_hpo.compat.parser_errors import root_exception
 from lightning_hpo.core.arguments import Command
 from lightning_hpo.runtime.options import (
     for_absl,
@@ -109,8 +112,17 @@ def watch_from_the_start() -> None:
     line = _until_exit.enter_context(watching)
     line.on_problem = _tell_the_sweep
     _from_the_start.append(line)
+    sys.excepthook = functools.partial(_show_root_exception, sys.excepthook)
     # Unlike Lightning, Hugging Face's Trainer has no entry point through which to join the trial.
     _until_exit.enter_context(adapting({"transformers.trainer": _joining}, None))
+
+
+def _show_root_exception(
+    show: Callable[..., Any], kind: type, error: BaseException, _: Any
+) -> None:
+    """What a shell script's Python prints last is all that the sweep can say of its failure."""
+    root = root_exception(error)
+    show(type(root), root, root.__traceback__)
 
 
 def _tell_the_sweep() -> None:

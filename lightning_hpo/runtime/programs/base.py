@@ -20,7 +20,11 @@ class Program(ABC):
     follows_fit: bool  # or else only calls of `report` count
     # Whether it is a whole program, which needs a process to itself and starts any further ranks.
     owns_its_process: ClassVar[bool] = False
-    has_own_values: ClassVar[bool] = False  # for parameters that it is not given, which it shows
+
+    @property
+    def has_own_values(self) -> bool:
+        """For parameters that it is not given, which it shows."""
+        return False
 
     @abstractmethod
     def describe(self, config_defaults: dict[str, Any]) -> dict[str, Any]:

@@ -31,7 +31,12 @@ _AGAIN = "hpo-again"
 @dataclass(frozen=True)
 class ScriptProgram(Program):
     command: Command
-    owns_its_process = has_own_values = True
+    owns_its_process = True
+
+    @property
+    def has_own_values(self) -> bool:
+        """One that asks its tool for its values may have none of its own."""
+        return self.command.written_for not in ("nni", "wandb")
 
     def describe(self, config_defaults: dict[str, Any]) -> dict[str, Any]:
         templates = {"arguments": dict(self.command.arguments)} if self.command.arguments else {}

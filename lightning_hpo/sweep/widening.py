@@ -1,0 +1,77 @@
+"""Moves a range that has `limits` outwards, when the best value lies at its edge."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+from lightning_hpo.core.trial import Trial
+from lightning_hpo.reporting.html.advice.base import trend
+from lightning_hpo.space import read_space
+from lightning_hpo.space.dimensions import Float, Integer
+
+_EDGE = 0.15  # of a range
+_GROWTH = 0.5  # of a range, on its own scale
+_LEAST_TREND = 2.0  # a t statistic; samplers like the edges of a parameter that does not matter
+_FEWEST_NEW_TRIALS = 4  # since the space last changed
+
+
+def widened(parameters: Any, trials: Sequence[Trial]) -> dict[str, Any] | None:
+    """The parameters with wider ranges, or None if the trials call for none.
+
+    Args:
+        parameters: The present space, as plain data.
+        trials: All so far.
+    """
+    specs = parameters.items() if isinstance(parameters, Mapping) else ()
+    movable = {n: spec for n, spec in specs if isinstance(spec, Mapping) and spec.get("limits")}
+    if not movable:
+        return None
+    # One that has diverged ranks last, and speaks against its end of a range.
+    compared = [trial for trial in trials if trial.values and trial.fraction == 1]
+    leader = min((t for t in compared if t.can_lead), key=lambda t: t.curve_loss, default=None)
+    if leader is None or sum(not t.predates_space for t in compared) < _FEWEST_NEW_TRIALS:
+        return None
+    space, changed = read_space(parameters), {}
+    for name, spec in movable.items():
+        dimension = space.dimensions.get(name)
+        if not isinstance(dimension, (Float, Integer)):
+            continue
+        end = _promising_end(name, dimension, leader, compared)
+        if end is not None:
+            bound = _moved(dimension, end, [float(limit) for limit in spec["limits"]])
+            if bound not in dimension:
+                changed[name] = {**spec, end: bound}
+    return {**parameters, **changed} if changed else None
+
+
+def _promising_end(
+    name: str, dimension: Float | Integer, leader: Trial, trials: Sequence[Trial]
+) -> str | None:
+    """The end at which the leader lies, if the other trials also do better towards it."""
+    placed = [trial for trial in trials if isinstance(trial.parameters.get(name), Real)]
+    positions = {trial.id: dimension.encode(trial.parameters[name]) for trial in placed}
+    if leader.id not in positions:
+        return None
+    end, edge = ("high", 1.0) if positions[leader.id] > 0.5 else ("low", 0.0)
+    bound = getattr(dimension, end)
+    if abs(positions[leader.id] - edge) > _EDGE and leader.parameters[name] != bound:
+        return None
+    gaps = [abs(position - edge) for position in positions.values()]
+    return end if trend(gaps, [trial.curve_loss for trial in placed]) > _LEAST_TREND else None
+
+
+def _moved(dimension: Float | Integer, end: str, limits: list[float]) -> float:
+    low, high = dimension.low, dimension.high
+    bound, other = (high, low) if end == "high" else (low, high)
+    if dimension.log:
+        beyond = bound * (bound / other) ** _GROWTH
+    else:
+        beyond = bound + (bound - other) * _GROWTH
+    least, most = min(limits[0], low), max(limits[1], high)
+    if isinstance(dimension, Integer):
+        whole = math.ceil(beyond) if end == "high" else math.floor(beyond)
+        return int(min(max(whole, least), most))
+    return min(max(float(f"{beyond:.3g}"), least), most)
