@@ -21,6 +21,7 @@ from lightning_hpo.core.checks import known_keys, mapping, suggest
 from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.core.references import SECTIONS
 from lightning_hpo.executors import HyperoptExecutor
+from lightning_hpo.executors.coordinated import CoordinatedExecutor
 from lightning_hpo.space.dialects.autogl import without_code
 from lightning_hpo.sweep.programs import command_words, seed_of
 from lightning_hpo.sweep.settings import SECTION_KEYS
@@ -131,6 +132,9 @@ def opened(
             # People keep their anchors in sections of their own.
             templates = {key for key in document.templates if key.lower() not in _SECTIONS}
             data = {key: value for key, value in data.items() if key not in templates}
-        yield SweepFile.read(data, path.parent, num_workers, arguments, **limits)
+        sweep = SweepFile.read(data, path.parent, num_workers, arguments, **limits)
+        if isinstance(sweep.executor, CoordinatedExecutor):
+            sweep.executor.sweep_file = path.absolute()
+        yield sweep
     except ConfigError as error:
         raise ConfigError(document.explain(error)) from None

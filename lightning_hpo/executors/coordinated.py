@@ -64,6 +64,7 @@ class CoordinatedExecutor(HyperoptExecutor):
     trial_timeout: float | None = None
     # A sweep file may leave these to their defaults.
     is_metric_named = is_goal_stated = True
+    sweep_file: Path | None = None
 
     def __init__(
         self,
@@ -226,6 +227,7 @@ class CoordinatedExecutor(HyperoptExecutor):
             name=experiment_name,
             resume=resume,
             accept_changes=accept_changes,
+            file=self.sweep_file,
             shared_paths=read_shared_paths(section.get("shared_paths") or []),
         )
 

@@ -38,6 +38,7 @@ class Check:
     probes: list[dict[str, Any]]  # configurations to try
     project: Project
     directory: Path  # for whatever importing the user's code writes
+    config: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Task:
     sweep_directory: Path
     directory: Path
     project: Project
-    config_defaults: dict[str, Any] = field(default_factory=dict)  # as in `Checked`
+    config: dict[str, Any] = field(default_factory=dict)  # as the journal has it
     fraction: float = 1.0  # of each epoch
     resume_step: int | None = None  # that of the checkpoint to go on from
     was_cut_off: bool = False  # by a crash or a pre-emption, and not by a pause

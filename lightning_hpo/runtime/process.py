@@ -83,7 +83,7 @@ def answer_before_training(job: Job, request: Check | FindGpus, in_caller: bool 
             return find_gpus(request.indices)
         view = View(request.project, request.directory, in_caller=in_caller)
         with view.entered():
-            return job.program.check(request.probes, job.scoring, in_caller)
+            return job.program.check(request, job.scoring, in_caller)
     except ConfigError as error:
         return error
     except Exception:

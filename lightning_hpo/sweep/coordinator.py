@@ -173,7 +173,7 @@ class Coordinator:
             sweep_directory=sweep.folder,
             directory=files.directory,
             project=sweep.project,
-            config_defaults=sweep.config_defaults,
+            config=sweep.header.config or {},
             fraction=fraction,
             resume_step=step,
             was_cut_off=trial.id in self._endings.cut_off,

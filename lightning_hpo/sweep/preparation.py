@@ -45,7 +45,6 @@ class PreparedSweep:
     state: SweepState  # as the journal has it
     study: Study
     project: Project
-    config_defaults: dict[str, Any]
     space_change: SpaceChanged | None = None  # since it last ran
 
 
@@ -62,21 +61,26 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
         has_scores = any(trial.values for trial in state.trials if trial.state is not State.FAILED)
         takes_changes = spec.accept_changes or not has_scores
         old_code = folder and Project.open(folder / CODE, spec.shared_paths)
-        edited = old_code.edited_files() if old_code else []
+        edited = resuming.edited_files(old_code, spec.file) if old_code else []
+        config = spec.job.program.describe()
+        if old_code and not takes_changes and resuming.names_same_program(old_code, spec.file):
+            assert state.header is not None
+            # The files that it includes count as they were.
+            config = (state.header.config or {}) | {"seed_everything": spec.job.program.seed}
 
         with tempfile.TemporaryDirectory(prefix="lightning-hpo-") as scratch:
             project = old_code
             if project is None or takes_changes:
                 project = copy_project(spec, Path(scratch, CODE))
-            checked = _check(spec, workers, project, Path(scratch, "check"))
+            checked = _check(spec, config, workers, project, Path(scratch, "check"))
             study = _study(spec, checked)
-            header = _header(spec, study, checked, workers.ranks)
+            header = _header(spec, config, study, checked, workers.ranks)
             changes, space_change = [], None
             if folder is not None and state.header is not None:
                 resuming.require_same_search(folder, state.header, header)
                 # A new parameter may make the config state a default that it had all along.
-                config = merged(state.header.config or {}, checked.missing)
-                before = dataclasses.replace(state.header, config=config)
+                stated = merged(state.header.config or {}, checked.missing)
+                before = dataclasses.replace(state.header, config=stated)
                 changes = resuming.program_changes(state.header, header)
                 changes = changes and resuming.program_changes(before, header)
                 if changes and not takes_changes:
@@ -91,9 +95,7 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
         say(f"{workers.describe()}\nWriting to {folder}")
         sweep_id = state.header and state.header.id
         header = dataclasses.replace(header, id=sweep_id or f"{folder.name}-{secrets.token_hex(3)}")
-        sweep = PreparedSweep(
-            spec, folder, header, state, study, project, checked.missing, space_change
-        )
+        sweep = PreparedSweep(spec, folder, header, state, study, project, space_change)
         if state.header is not None:
             _tell_of_edits(edited, takes_changes)
             if old_code is None and header.source not in ("", state.header.source):
@@ -107,9 +109,11 @@ def copy_project(spec: SweepSpec, copy: Path) -> Project:
     return Project.take(copy, sys.path, words, spec.shared_paths, spec.output_directory)
 
 
-def _check(spec: SweepSpec, workers: Workers, project: Project, directory: Path) -> Checked:
+def _check(
+    spec: SweepSpec, config: dict[str, Any], workers: Workers, project: Project, directory: Path
+) -> Checked:
     directory.mkdir()
-    answer = workers.check(Check(_probes(spec), project, directory))
+    answer = workers.check(Check(_probes(spec), project, directory, config))
     View(project, directory).close()
     if isinstance(answer, ConfigError):
         raise answer
@@ -163,7 +167,9 @@ def _study(spec: SweepSpec, checked: Checked) -> Study:
     return study
 
 
-def _header(spec: SweepSpec, study: Study, checked: Checked, ranks: int) -> SweepStarted:
+def _header(
+    spec: SweepSpec, config: dict[str, Any], study: Study, checked: Checked, ranks: int
+) -> SweepStarted:
     sampler = describe(study.sampler, sampler_registry)
     if isinstance(size := getattr(study.sampler, "samples_in_all", None), int):
         sampler["num_samples"] = size  # a grid has no such option
@@ -174,7 +180,7 @@ def _header(spec: SweepSpec, study: Study, checked: Checked, ranks: int) -> Swee
     return SweepStarted(
         clock=time.time(),
         name=spec.name,
-        config=spec.job.program.describe(checked.missing),
+        config=merged(config, checked.missing),
         hyperopt=dataclasses.replace(spec.settings, sampler=sampler, assessor=assessor),
         ranks=ranks,
         defaults=defaults,
@@ -203,9 +209,8 @@ def _take_up(sweep: PreparedSweep, has_scores: bool, code_has_changed: bool) -> 
         sweep.state.apply(sweep.space_change)
     trials = sweep.state.copy_trials()
     for trial in trials:
-        if not (
-            has_scores or trial.is_excluded
-        ):  # nothing worked, and the user may have fixed the cause
+        # If nothing has worked, the user may have fixed the cause.
+        if not (has_scores or trial.is_excluded):
             trial.state, trial.error = State.QUEUED, None
         if not trial.state.ended:
             files = trial_files(sweep.folder, trial.id)

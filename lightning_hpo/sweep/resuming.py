@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from lightning_hpo.core.errors import SweepError
+from lightning_hpo.runtime.view import Project
 from lightning_hpo.storage import folder as folders
 from lightning_hpo.storage.encoding import decode, encode
 from lightning_hpo.storage.events import SweepStarted
@@ -61,6 +65,24 @@ def require_same_search(folder: Path, before: SweepStarted, now: SweepStarted) -
     changes += _differences(before.ranks, now.ranks, ("devices for each trial",))
     if changes:
         raise _refusal(folder, changes, "Undo the change")
+
+
+def edited_files(project: Project, sweep_file: Path | None) -> list[str]:
+    """The sweep file is not among them, since it is always read as it is now."""
+    own = sweep_file and os.path.relpath(sweep_file.resolve(), project.working_directory)
+    return [name for name in project.edited_files() if name != own]
+
+
+def names_same_program(project: Project, sweep_file: Path | None) -> bool:
+    """Whether the sweep file is as it was, but for its `hyperopt` section."""
+    stored = sweep_file and project.stored(str(sweep_file.resolve()))
+    if sweep_file is None or not stored or not Path(stored).is_file():
+        return False
+    try:
+        old, new = (yaml.load(p.read_bytes(), yaml.BaseLoader) for p in (Path(stored), sweep_file))
+    except yaml.YAMLError:  # JSON that is not YAML
+        return False
+    return bool(old | {"hyperopt": None} == new | {"hyperopt": None})
 
 
 def program_changes(before: SweepStarted, now: SweepStarted) -> list[str]:

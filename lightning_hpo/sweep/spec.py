@@ -42,3 +42,4 @@ class SweepSpec:
     resume: Resume
     accept_changes: bool
     shared_paths: tuple[str, ...]
+    file: Path | None = None  # the sweep file, if there is one

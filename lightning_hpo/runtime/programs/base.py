@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lightning_hpo.runtime.job import Scoring
-from lightning_hpo.runtime.messages import Checked
+from lightning_hpo.runtime.messages import Check, Checked
 
 if TYPE_CHECKING:
     from lightning_hpo.runtime.session import Session
@@ -27,8 +27,8 @@ class Program(ABC):
         return False
 
     @abstractmethod
-    def describe(self, config_defaults: dict[str, Any]) -> dict[str, Any]:
-        """As the journal keeps it. The defaults are those that `check` found missing."""
+    def describe(self) -> dict[str, Any]:
+        """As the journal keeps it. Each `Check` and `Task` brings the version that holds."""
 
     @abstractmethod
     def run(self, session: Session) -> Any:
@@ -37,7 +37,7 @@ class Program(ABC):
     def prepare(self) -> None:  # noqa: B027
         """Do in the server, once, what every trial would do. None of the user's code may run."""
 
-    def check(self, probes: list[dict[str, Any]], scoring: Scoring, in_caller: bool) -> Checked:
+    def check(self, request: Check, scoring: Scoring, in_caller: bool) -> Checked:
         """Raise a ConfigError for any mistake that shows without training."""
         return Checked({}, {}, "")
 

@@ -12,7 +12,7 @@ import yaml
 
 from lightning_hpo.core.overrides import merged
 from lightning_hpo.runtime.job import Scoring
-from lightning_hpo.runtime.messages import Checked
+from lightning_hpo.runtime.messages import Check, Checked
 from lightning_hpo.runtime.options.for_jsonargparse import settable
 from lightning_hpo.runtime.programs.base import Program
 from lightning_hpo.runtime.programs.pickled import Pickled
@@ -28,8 +28,8 @@ class ConfigProgram(Program):
     sections: dict[str, Any]
     data: Pickled  # a DataModule or loaders that take the place of `data`, by Ludwig's names
 
-    def describe(self, config_defaults: dict[str, Any]) -> dict[str, Any]:
-        return merged(self.sections, config_defaults)
+    def describe(self) -> dict[str, Any]:
+        return self.sections
 
     @property
     def trainer_section(self) -> dict[str, Any]:
@@ -39,19 +39,19 @@ class ConfigProgram(Program):
         _builder().prepare()
         self.data.prepare()
 
-    def check(self, probes: list[dict[str, Any]], scoring: Scoring, in_caller: bool) -> Checked:
+    def check(self, request: Check, scoring: Scoring, in_caller: bool) -> Checked:
         from lightning_hpo.runtime.check import check, require_test_step
         from lightning_hpo.runtime.returned import require_fitting_default
 
         require_fitting_default(scoring.curve_names[0], scoring)
         self.data.load(in_caller)  # which brings the classes of the caller's `__main__`
         missing: dict[str, Any] = {}
-        checked = check(_builder(), self.sections, probes)
+        checked = check(_builder(), request.config, request.probes)
         while checked.missing:
             missing |= checked.missing
-            checked = check(_builder(), self.describe(missing), probes)
+            checked = check(_builder(), merged(request.config, missing), request.probes)
         if scoring.split == "test":
-            require_test_step(self.sections)
+            require_test_step(request.config)
         return dataclasses.replace(checked, missing=missing)
 
     def run(self, session: Session) -> None:
@@ -59,7 +59,7 @@ class ConfigProgram(Program):
 
         task, options = session.task, session.job.options
         given = self.data.load(session.in_caller)
-        layered = merged(self.describe(task.config_defaults), task.parameters)
+        layered = merged(task.config, task.parameters)
         config = _builder().resolve(layered)
         if session.rank == 0 and repr(config) != repr(layered):
             _keep_for_best_yaml(config, session)

@@ -18,7 +18,7 @@ class FunctionProgram(Program):
     function: Pickled
     digest: str
 
-    def describe(self, config_defaults: dict[str, Any]) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         return {"seed_everything": self.seed, "function": self.name, "follow_fit": self.follows_fit}
 
     @property

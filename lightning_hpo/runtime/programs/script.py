@@ -18,7 +18,7 @@ import yaml
 
 from lightning_hpo.core.arguments import TRIAL_FOLDER, Command, PythonTarget, python_target
 from lightning_hpo.runtime.job import Scoring
-from lightning_hpo.runtime.messages import Checked
+from lightning_hpo.runtime.messages import Check, Checked
 from lightning_hpo.runtime.options import environment_for, for_wandb, passing_values
 from lightning_hpo.runtime.programs.base import Program
 
@@ -38,7 +38,7 @@ class ScriptProgram(Program):
         """One that asks its tool for its values may have none of its own."""
         return self.command.written_for not in ("nni", "wandb")
 
-    def describe(self, config_defaults: dict[str, Any]) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         templates = {"arguments": dict(self.command.arguments)} if self.command.arguments else {}
         tool = {"written_for": self.command.written_for} if self.command.written_for else {}
         return {
@@ -58,7 +58,7 @@ class ScriptProgram(Program):
     def command_words(self) -> tuple[str, ...]:
         return self.command.words
 
-    def check(self, probes: list[dict[str, Any]], scoring: Scoring, in_caller: bool) -> Checked:
+    def check(self, request: Check, scoring: Scoring, in_caller: bool) -> Checked:
         """The settings files that the command names stand for a config's defaults."""
         settings, digest = {}, hashlib.sha256()
         for path in (Path(word.rpartition("=")[2]) for word in self.command.words):

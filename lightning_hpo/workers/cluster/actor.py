@@ -76,7 +76,9 @@ class SlotActor:
         assert self._project is not None
         directory = self._sweep / f"check-{os.getpid()}"
         directory.mkdir()
-        answer = self._workers.check(Check(request.probes, self._project, directory))
+        answer = self._workers.check(
+            Check(request.probes, self._project, directory, request.config)
+        )
         View(self._project, directory).close()
         shutil.rmtree(directory)
         return answer
