@@ -4,7 +4,7 @@ import models
 import pytest
 import pytorch_lightning as pl
 
-from lightning_hpo import AssessorCallback, ConfigError
+from lightning_hpo import AssessorCallback, ConfigError, SweepError, tune
 
 
 class TwoLoaders(models.Regressor):
@@ -41,7 +41,6 @@ def test_a_metric_that_only_some_validations_log_gives_a_curve():
         (Dear, "val_los", {}, "Did you mean 'val_loss'", 0),
         (TwoLoaders, "val_loss", {}, "Did you mean 'val_loss/dataloader_idx_0'", 0),
         (models.Regressor, "val_loss", {"limit_val_batches": 0}, "No validation.*limit_val", 0),
-        (models.Regressor, "val_loss", {"check_val_every_n_epoch": 9}, "No validation.*ended", 4),
         (Dear, "val_rouge", {}, "logs: train_loss, val_bleu, val_loss", 4),
     ],
 )
@@ -50,3 +49,12 @@ def test_a_metric_that_never_comes(kind, monitor, options, words, epoch):
         fit(model := kind(), monitor, **options)
     assert model.current_epoch == epoch
     assert "mean 'train_loss'" not in str(raised.value)
+
+
+def test_a_trial_that_ends_before_its_first_validation_says_so():
+    def train(parameters):
+        pl.Trainer(max_epochs=1, check_val_every_n_epoch=2).fit(models.Regressor())
+
+    space = {"x": {"type": "category", "values": [1]}}
+    with pytest.raises(SweepError, match="No validation ran, since training ended before"):
+        tune(train, space, "val_loss", executor="serial", gpus=-1)

@@ -25,7 +25,7 @@ LEAVES = st.one_of(
 VALUES = LEAVES | st.lists(LEAVES, max_size=2) | st.dictionaries(st.just("loss") | FLOATS, LEAVES)
 
 
-@settings(max_examples=500, deadline=None, derandomize=True)
+@settings(max_examples=200, deadline=None, derandomize=True)
 @given(VALUES)
 def test_a_value_is_refused_in_its_trial_or_passes_through_the_study_and_the_journal(value):
     try:

@@ -62,7 +62,9 @@ def plain_loop(fabric=None, tell=report):
 def train(parameters, tell=report, callbacks=()):
     way = parameters["way"]
     if way in ("loop", "fabric"):
-        return plain_loop(lightning_fabric.Fabric("cpu") if way == "fabric" else None, tell)
+        return plain_loop(
+            lightning_fabric.Fabric(accelerator="cpu") if way == "fabric" else None, tell
+        )
     limits = {"max_epochs": 5} if way == "epochs" else {"max_steps": 15, "val_check_interval": 3}
     model = models.Streaming() if way == "stream" else models.Regressor()
     pl.Trainer(callbacks=list(callbacks), **limits, **QUIET).fit(model)
@@ -94,7 +96,7 @@ def test_any_training_pauses_and_gives_the_curve_that_it_would_alone(lets_go, mo
 
 def test_the_ranks_of_fabric_wait_together(monkeypatch):
     def train(parameters):
-        fabric = lightning_fabric.Fabric("cpu", devices=2)
+        fabric = lightning_fabric.Fabric(accelerator="cpu", devices=2)
         fabric.launch()
         plain_loop(fabric)
 
