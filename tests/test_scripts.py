@@ -140,6 +140,18 @@ def test_the_users_own_modules_are_imported_anew_for_each_trial():
     assert [result["curve"] for result in results] == [[x, int(fixed) % 1000] for x in (1, 2)]
 
 
+def test_libraries_are_imported_ahead_unless_the_code_prepares_for_them():
+    Path("train.py").write_text(
+        "import os, sys, lightning_hpo\n"
+        "ahead = ('iniconfig' in sys.modules) + 2 * ('sortedcontainers' in sys.modules)\n"
+        "import iniconfig\nos.environ['MODE'] = 'quick'\nimport sortedcontainers\n"
+        "lightning_hpo.report(ahead)"
+    )
+    section = {"sampler": "grid", "executor": {"num_workers": 1}}
+    results = sweep("python train.py", parameters=options(x=list(range(6))), **section)
+    assert (results[0]["curve"], results[-1]["curve"]) == ([0], [1])
+
+
 def test_a_script_that_ships_with_lightning():
     Path("train.py").write_text(
         "from lightning.pytorch.cli import LightningCLI\n"

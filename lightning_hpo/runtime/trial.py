@@ -35,6 +35,7 @@ def run_trial(session: Session, at_exit: Callable[[], None] = lambda: None) -> N
     """Afterwards the session has its outcome."""
     with _following(session, Follower(session)):
         apply_settings(session.job.torch_settings)
+        os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra swallows the exception
         if not session.in_caller:
             session.reporter.imports = ImportLog()
         with session.closing():

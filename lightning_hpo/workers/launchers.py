@@ -10,6 +10,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -81,8 +82,11 @@ class Forker(Spawner):
         self._retired: list[_Server] = []  # their children still run
         self._imported: list[str] = []
         self._counts: Counter[str] | None = Counter()
+        self._thread = ThreadPoolExecutor(1)
+        self._importing: list[tuple[tuple[str, ...], Future[bool]]] = []
 
     def launch(self, ticket: Ticket) -> Launched:
+        self._await_imports()
         pid = self._server.ask(Fork(ticket))
         if pid is None:  # something killed the server
             self._replace_server()
@@ -97,13 +101,17 @@ class Forker(Spawner):
             return
         self._counts.update(modules)
         new = tuple(name for name in modules if self._counts[name] == _IMPORTS_TO_LEARN)
-        if not new:
-            return
-        if self._server.ask(ImportAhead(new)):
-            self._imported += new
-        else:  # one of them starts CUDA or the like, so each trial imports them for itself
-            self._counts = None
-            self._replace_server()
+        if new:  # in a thread, so that running trials get their verdicts meanwhile
+            self._importing.append((new, self._thread.submit(self._server.ask, ImportAhead(new))))
+
+    def _await_imports(self) -> None:
+        importing, self._importing = self._importing, []
+        for modules, is_safe in importing:
+            if not is_safe.result():  # as if one starts CUDA; so each trial imports them itself
+                self._counts = None
+                self._replace_server()
+                return
+            self._imported += modules
 
     def _replace_server(self) -> None:
         self._retired.append(self._server)
@@ -114,6 +122,7 @@ class Forker(Spawner):
     def close(self) -> None:
         for server in (*self._retired, self._server):
             server.close()
+        self._thread.shutdown()
 
 
 class _Server:

@@ -24,6 +24,7 @@ class SerialWorkers(MachineWorkers):
         self._job = job
         self._next: Task | None = None
         self._channel: Channel | None = None
+        self._handle: Handler  # that of the present `poll`
 
     def _ask(self, request: FindGpus | Check) -> Any:
         if isinstance(request, Check) and self.ranks > 1:
@@ -33,12 +34,12 @@ class SerialWorkers(MachineWorkers):
 
     def start(self, task: Task) -> None:
         self._next = task
+        self._channel = Channel(lambda message: self._pass_on(self._handle, task.trial_id, message))
 
     def poll(self, handle: Handler, timeout: float) -> None:
         """Runs the whole trial."""
-        task, self._next = self._next, None
-        if task is not None:
-            self._channel = Channel(lambda message: self._pass_on(handle, task.trial_id, message))
+        task, self._next, self._handle = self._next, None, handle
+        if task is not None and self._channel is not None:
             start = Start(task, self._placements[task.trial_id])
             self._channel.send(train_in_caller(self._job, start, self._channel))
 

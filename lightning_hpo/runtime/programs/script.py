@@ -76,7 +76,6 @@ class ScriptProgram(Program):
             os.environ.update(for_wandb.prepare(task.parameters, task.directory))
         self._write_command(words, session)
         os.environ["PL_GLOBAL_SEED"] = str(self.seed)
-        os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra swallows the exception
         target = python_target([session.view.path(word) for word in words])
         if target is not None:
             self._run_python(target, session)
