@@ -76,14 +76,18 @@ def files_in(folder):
 def test_a_hydra_project_is_tuned_resumed_and_trained_again(capsys):
     write(PROJECT)
     before, folder = files_in("."), Path("results/train")
-    command = ["--", "python", "src/train.py", "seed=4"]
+    command = ["--", "python", "src/train.py", "--config-name", "train.yaml", "seed=4"]
     assert main(["tune", "--gpus=-1", "--budget=2", *command]) == 0
     output = capsys.readouterr().out
     assert "Metric: minimize val_loss\n  model.lr: 0.002 to 0.3, log scale (now 0.01)\n" in output
     written = yaml.safe_load(Path("results/train.yaml").read_text())
-    assert written["command"] == "python src/train.py seed=4"
+    assert written["command"] == shlex.join(command[1:])
     assert list(written["hyperopt"]["parameters"]) == ["model.lr"]
     assert {k: v for k, v in files_in(".").items() if k.parts[0] != "results"} == before
+
+    baseline = saved_results(folder)[0]
+    assert baseline["parameters"] == {"model.lr": 0.01}
+    assert not (folder / "code/project/results").exists()
 
     trials = len(saved_results(folder))
     assert main(["tune", "--gpus=-1", "--budget=3", "--resume", *command]) == 0
@@ -136,7 +140,7 @@ def test_hugging_faces_trainer_is_followed_paused_and_stopped(monkeypatch):
     assert {event["horizon"] for event in events("report")} == {len(good["curve"])}
     assert any(event["trial"] == good["trial_id"] for event in events("pause"))
     assert diverged["status"] == "stopped"
-    assert "lm_head.weight" in torch.load("results/sweep/best.ckpt")
+    assert "lm_head.weight" in torch.load("results/sweep/best.ckpt")["state_dict"]
     assert not Path("out").exists()
 
 

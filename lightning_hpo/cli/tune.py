@@ -37,6 +37,13 @@ def add_to(commands: Any) -> None:
 
 
 def _tune(arguments: argparse.Namespace) -> int:
+    from lightning_hpo.workers.launchers import reusing_servers
+
+    with reusing_servers():
+        return _write_and_run(arguments)
+
+
+def _write_and_run(arguments: argparse.Namespace) -> int:
     from lightning_hpo.config.dialects import hydra
     from lightning_hpo.config.sweep_file import SweepFile
     from lightning_hpo.sweep.resuming import folder_to_resume
@@ -47,6 +54,8 @@ def _tune(arguments: argparse.Namespace) -> int:
     options = execute_options(arguments, _name_of(words))
     parent, name = Path(options["output_directory"]).expanduser(), options["experiment_name"]
     arguments.experiment_name = name
+    if arguments.budget is not None and arguments.budget.is_integer():
+        arguments.budget = int(arguments.budget)
     limits = given(arguments, ("budget", "time_limit"))
     section = given(arguments, ("metric", "goal")) | limits
 
@@ -60,7 +69,9 @@ def _tune(arguments: argparse.Namespace) -> int:
         file = _write(parent, name, _sweep_text(words, chosen, arguments.random_seed))
     say(f"The sweep file is {file}")
     if arguments.dry_run:
-        say(f"To run it: lightning-hpo sweep {shlex.quote(str(file))}")
+        folder_given = given(arguments, ["output_directory"]).values()
+        rest = [f"--output-directory={each}" for each in folder_given]
+        say(f"To run it: {shlex.join(['lightning-hpo', 'sweep', str(file), *rest])}")
         return 0
     return run_file(file, arguments, **section)
 

@@ -25,6 +25,7 @@ from lightning_hpo.executors.coordinated import CoordinatedExecutor
 from lightning_hpo.space.dialects.autogl import without_code
 from lightning_hpo.sweep.programs import command_words, seed_of
 from lightning_hpo.sweep.settings import SECTION_KEYS
+from lightning_hpo.workers.launchers import reusing_servers
 
 _SECTIONS = (
     *SECTIONS,
@@ -118,23 +119,32 @@ def opened(
 ) -> Iterator[SweepFile]:
     """The sweep of a config or a file. A mistake that is found within gets the file's line."""
     if not isinstance(source, (str, os.PathLike)):
-        yield SweepFile.read(source, Path(), num_workers, arguments, **limits)
+        with reusing_servers():
+            yield SweepFile.read(source, Path(), num_workers, arguments, **limits)
         return
     document = load(path := Path(source).expanduser())
-    folders = [str(path.absolute().parent), str(Path.cwd())]
+    home = _home_of(path, (arguments or {}).get("output_directory") or "results")
+    folders = [str(home.absolute()), str(Path.cwd())]
     sys.path[:] = dict.fromkeys([*folders, *sys.path])
     data = document.data
     if wandb.is_sweep(data):
         data = load(path, has_boolean_words=True).data
     try:
         if isinstance(data, dict):
-            data = hydra.translated(data, path.parent, path)
+            data = hydra.translated(data, home, path)
             # People keep their anchors in sections of their own.
             templates = {key for key in document.templates if key.lower() not in _SECTIONS}
             data = {key: value for key, value in data.items() if key not in templates}
-        sweep = SweepFile.read(data, path.parent, num_workers, arguments, **limits)
-        if isinstance(sweep.executor, CoordinatedExecutor):
-            sweep.executor.sweep_file = path.absolute()
-        yield sweep
+        with reusing_servers():
+            sweep = SweepFile.read(data, home, num_workers, arguments, **limits)
+            if isinstance(sweep.executor, CoordinatedExecutor):
+                sweep.executor.sweep_file = path.absolute()
+            yield sweep
     except ConfigError as error:
         raise ConfigError(document.explain(error)) from None
+
+
+def _home_of(file: Path, output_directory: str | os.PathLike[str]) -> Path:
+    """`lightning-hpo tune` writes its files among the results, which are no part of the project."""
+    is_among_results = file.parent.resolve() == Path(output_directory).expanduser().resolve()
+    return Path() if is_among_results and not any(file.parent.glob("*.py")) else file.parent

@@ -1,7 +1,7 @@
 """A process that imports torch and Lightning once, and forks each trial in milliseconds.
 
 It never starts CUDA and runs none of the user's code. Its standard input is a socket, on which it
-gets the job, and then requests that it answers one by one.
+gets the job, and then requests that it answers one by one. Another job replaces the first.
 """
 
 from __future__ import annotations
@@ -62,6 +62,9 @@ def main() -> NoReturn:
             elif isinstance(request, Reap):
                 children.discard(request.pid)
                 answer = os.waitstatus_to_exitcode(os.waitpid(request.pid, 0)[1])
+            elif isinstance(request, Job):
+                job, answer = request, True
+                job.program.prepare()
             else:
                 answer = import_ahead(request.modules)
             answers.write(pickle.dumps(answer))

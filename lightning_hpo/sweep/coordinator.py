@@ -54,7 +54,7 @@ class Coordinator:
             self._study.change_space(parameters, change.excluded)
             self._study.plan(change.planned)
             self._recorder.record(dataclasses.replace(change, automatic=True))
-            self._recorder.notify(space_changes.describe_change(change))
+            self._recorder.notify(f"A range has moved. {'; '.join(change.changes)}.")
             self._has_news = True
 
     def run(self) -> bool:
@@ -97,9 +97,9 @@ class Coordinator:
             self.wind_down(0)
 
     def _fill(self) -> None:
-        if self._sweep.spec.sampler is None:
-            if wider := widened(self._sweep.state.space, self._study.trials):
-                self.change_space(wider)
+        can_change_space = self._sweep.spec.sampler is None
+        if can_change_space and (wider := widened(self._sweep.state.space, self._study.trials)):
+            self.change_space(wider)
         self._queue = [trial for trial in self._queue if not self._try_to_run(trial)]
         while self._workers.has_room():
             trial = self._study.ask(time_left=self._recorder.time_left)

@@ -9,9 +9,10 @@ import subprocess
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,7 @@ _CLUSTER_VARIABLES = (
     *("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_SIZE", TRIAL_VARIABLE),
 )
 _IMPORTS_TO_LEARN = 2  # what only one trial imports may belong to its parameters
+_kept_servers: ContextVar[list[_Server] | None] = ContextVar("kept_servers", default=None)
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ class Forker(Spawner):
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._server = _Server(job)
+        kept = _kept_servers.get()
+        self._server = kept.pop() if kept and kept[-1].ask(job) else _Server(job)
         self._retired: list[_Server] = []  # their children still run
         self._imported: list[str] = []
         self._counts: Counter[str] | None = Counter()
@@ -120,9 +123,25 @@ class Forker(Spawner):
             self._server.ask(ImportAhead(tuple(self._imported)))
 
     def close(self) -> None:
-        for server in (*self._retired, self._server):
+        for server in self._retired:
             server.close()
+        kept = _kept_servers.get()
+        if kept is None or not self._job.is_survey:
+            self._server.close()
+        elif self._server not in kept:
+            kept.append(self._server)
         self._thread.shutdown()
+
+
+@contextmanager
+def reusing_servers() -> Iterator[None]:
+    """Within, a survey leaves its server to the sweep, which saves one import of Lightning."""
+    with ExitStack() as undo:
+        if _kept_servers.get() is None:
+            kept: list[_Server] = []
+            undo.callback(_kept_servers.reset, _kept_servers.set(kept))
+            undo.callback(lambda: [server.close() for server in kept])
+        yield
 
 
 class _Server:
@@ -135,7 +154,7 @@ class _Server:
         with suppress(OSError):  # its death shows at the first request
             self._send(job)
 
-    def ask(self, request: Fork | Reap | ImportAhead) -> Any:
+    def ask(self, request: Fork | Reap | ImportAhead | Job) -> Any:
         """None if the server is gone."""
         with self._asking, suppress(OSError, EOFError, ValueError):
             self._send(request)
