@@ -420,3 +420,42 @@ def test_no_library_is_imported_for_our_sake():
     """
     modules = subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], text=True)
     assert not {*LIBRARIES, "omegaconf", "torch"} & set(modules.split()) - {"argparse"}
+
+
+TWO_PARSERS = """
+import argparse
+first = argparse.ArgumentParser()
+first.add_argument("--config")
+second = argparse.ArgumentParser()
+second.add_argument("--depth", type=int, default=1)
+second.parse_args(first.parse_known_args()[1])
+second.parse_args([])
+"""
+
+
+@pytest.mark.parametrize(
+    ("script", "own_words", "depth"),
+    [
+        (ARGPARSE, "fit", None),
+        (JSONARGPARSE, "fit", 1),
+        (HYDRA, "--config-name base", 1),
+        (CLICK, "fit", None),
+        (CLICK, "fit --depth 3", 3),
+        (TYPER, "", 1),
+        (FIRE, "fit", 1),
+        (TYRO, "fit", 1),
+        (TWO_PARSERS, "--config a", 1),
+        (TWO_PARSERS, "--config a --depth 3", 3),
+    ],
+    ids=lambda each: str(each)[:20].strip(),
+)
+def test_the_present_values_are_seen(script, own_words, depth):
+    if script == HYDRA and sys.version_info >= (3, 14):
+        pytest.skip("Hydra 1.3 does not start on Python 3.14.")
+    Path("base.yaml").write_text("depth: 1")
+    Path("train.py").write_text("import sys\nfrom typing import *\n" + script)
+    words = ["python", "train.py", *own_words.split()]
+    sys.argv = words[1:]
+    with passing_values(Command(tuple(words)), {}, Path("trial"), print) as line:
+        run_alone(words)
+    assert line.present["depth"] == depth

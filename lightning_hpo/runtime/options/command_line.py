@@ -257,9 +257,8 @@ class CommandLine:
         finally:
             self.is_parsing = False
         sections = split(words, grammar)
-        if is_own:
-            options = (option for section in sections for option in section.grammar.options)
-            self.note((option.name, read(result, option)) for option in options)
+        options = (option for section in sections for option in section.grammar.options)
+        self.note(((option.name, read(result, option)) for option in options), words, is_own)
         for each in self.arguments:
             place = find(sections, each.key) if each.is_flag else None
             parsed = UNREADABLE if place is None else read(result, place[1])
@@ -269,8 +268,13 @@ class CommandLine:
                 each.is_bypassed |= not is_same(parsed, each.value)
         return result
 
-    def note(self, values: Iterable[tuple[str, Any]]) -> None:
-        self.present.update((name, value) for name, value in values if value is not UNREADABLE)
+    def note(self, values: Iterable[tuple[str, Any]], words: Sequence[str], is_own: bool) -> None:
+        """A parser without words may have what a subcommand or another parser has left, which is
+        nothing. Or it may be asked for its defaults, so it changes no value that is known.
+        """
+        if is_own or not words:
+            read = {name: value for name, value in values if value is not UNREADABLE}
+            self.present = self.present | read if is_own else read | self.present
 
     def check(self, argument: Argument, parsed: Any) -> None:
         expected = argument.spelling.expected

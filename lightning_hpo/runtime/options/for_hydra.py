@@ -33,9 +33,10 @@ def adapt_loader(module: ModuleType, line: CommandLine) -> list[Patch]:
         overrides = _respell(line, list(overrides))  # for a script that calls `compose` itself
         with line.parsing(arguments):
             config = original(loader, config_name, overrides, *rest, **more)
-        if is_own:
-            values = module.OmegaConf.to_container(config, resolve=False)
-            line.note(leaves({key: each for key, each in values.items() if key != "hydra"}))
+        values = module.OmegaConf.to_container(config, resolve=False)
+        line.note(
+            leaves({k: each for k, each in values.items() if k != "hydra"}), overrides, is_own
+        )
         for each in arguments:
             line.check(each, _read(module.OmegaConf, config, each.key.lstrip("+")))
         return config

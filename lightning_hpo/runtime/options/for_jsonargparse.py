@@ -39,9 +39,8 @@ def adapt(module: ModuleType, line: CommandLine) -> list[Patch]:
         known = dict(line.present)
         config = line.parse(words, _grammar(parser), parse, read)
         line.present = known  # the declared options leave out the arguments of chosen classes
-        if is_own:
-            for level_parser, _, level in _levels(parser, config):
-                line.note(settable(level_parser, level).items())
+        for level_parser, _, level in _levels(parser, config):
+            line.note(settable(level_parser, level).items(), words, is_own)
         return config
 
     parser_class = module.ArgumentParser
