@@ -217,6 +217,18 @@ def test_the_tune_command_takes_the_space_of_a_selected_sweeper():
     assert (list(section["parameters"]), section["budget"]) == (["model"], 2)
 
 
+def test_the_sweepers_first_release_is_read():
+    old = """hydra:
+  sweeper:
+    optuna_config: {direction: maximize, n_trials: 3, sampler: RandomSampler, seed: 5}
+    search_space: {scale: {type: float, low: 1, high: 2}}
+"""
+    write(HYDRA | {SEARCH: "# @package _global_\n" + old})
+    section = read(SEARCH).config["hyperopt"]
+    assert (section["goal"], section["num_samples"]) == ("maximize", 3)
+    assert section["sampler"] == {"type": "random", "seed": 5}
+
+
 def test_a_mistake_in_a_sweepers_config_is_named_with_its_line():
     write(HYDRA | {SEARCH: HYDRA[SEARCH].replace("choice(", "chioce(")})
     with pytest.raises(

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from sweeps import events, pause_at, saved_results, write_sweep
+from sweeps import config_for, events, pause_at, saved_results, write_sweep
 
 from lightning_hpo.cli import main
 
@@ -142,6 +142,16 @@ def test_hugging_faces_trainer_is_followed_paused_and_stopped(monkeypatch):
     assert diverged["status"] == "stopped"
     assert "lm_head.weight" in torch.load("results/sweep/best.ckpt")["state_dict"]
     assert not Path("out").exists()
+
+
+def test_auto_in_a_config_keeps_its_range_when_the_sweep_resumes(capsys):
+    keys = {"parameters": {"model.lr": "auto"}, "executor": "serial"}
+    for count in (1, 2):
+        write_sweep(config_for(epochs=1, lr=0.01), num_samples=count, **keys)
+        assert main(["sweep", "sweep.yaml", "--gpus=-1", "--resume"]) == 0
+    assert capsys.readouterr().out.count("model.lr: 0.002 to 0.3, log scale (now 0.01)") == 1
+    first, second = (each["parameters"]["model.lr"] for each in saved_results())
+    assert first == 0.01 != second
 
 
 def test_a_command_is_needed(capsys):

@@ -34,6 +34,7 @@ def survey(spec: SweepSpec, workers: Workers) -> Findings:
             sweep_directory=folder,
             directory=folder / "trials" / "0",
             project=copy_project(spec, folder / CODE),
+            config=spec.job.program.describe(),
             has_prepared_data=True,  # no score depends on its random numbers
         )
         task.directory.mkdir(parents=True)

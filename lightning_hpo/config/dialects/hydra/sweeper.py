@@ -41,7 +41,7 @@ def read_sweep(application: Application) -> dict[str, Any]:
     groups = {g: name for each in application.configs() for g, name in defaults_of(each)}
     groups |= application.choices()
     with under("hydra", "sweeper"):
-        sweeper = known_keys(_followed(config), _KEYS)
+        sweeper = known_keys(_in_later_keys(_followed(config)), _KEYS)
         if sweeper.get("custom_search_space"):
             problem = "a function cannot give the space. Write it under `params`."
             raise ConfigError(problem, ("custom_search_space",))
@@ -98,6 +98,14 @@ def _followed(config: Any) -> dict[str, Any]:
     except OmegaConfBaseException as error:
         cause = str(error).partition("\n")[0]
         raise ConfigError(f"a reference cannot be followed without the script: {cause}") from None
+
+
+def _in_later_keys(sweeper: dict[str, Any]) -> dict[str, Any]:
+    """The plugin's first release has its options under `optuna_config`, and names its sampler."""
+    options = mapping(take(sweeper, "optuna_config") or {}, "optuna_config")
+    if options:
+        options["sampler"] = {"_target_": options.get("sampler"), "seed": take(options, "seed")}
+    return sweeper | options
 
 
 def _sampler(given: Any, choice: Any) -> dict[str, Any]:
