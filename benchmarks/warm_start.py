@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.replay import Replay, Table, pooled, speedup
 from lightning_hpo import Study
-from lightning_hpo.storage.results import ranked
+from lightning_hpo.core.ranking import ranked
 
 
 def cold_and_warm(source, target, seed):

@@ -17,13 +17,15 @@ if TYPE_CHECKING:
     from lightning_hpo.current import report as report
     from lightning_hpo.curves import *  # noqa: F403
     from lightning_hpo.executors import *  # noqa: F403
+    from lightning_hpo.executors.confirming import confirm as confirm
     from lightning_hpo.interop import *  # noqa: F403
     from lightning_hpo.reporting.plots import hyperopt_hiplot as hyperopt_hiplot
     from lightning_hpo.reporting.plots import hyperopt_report as hyperopt_report
+    from lightning_hpo.reporting.results import Results as Results
+    from lightning_hpo.reporting.results import load as load
     from lightning_hpo.samplers import *  # noqa: F403
     from lightning_hpo.space import WrongDependedParameterError as WrongDependedParameterError
     from lightning_hpo.study import *  # noqa: F403
-    from lightning_hpo.tuning import Results as Results
     from lightning_hpo.tuning import hyperopt as hyperopt
     from lightning_hpo.tuning import tune as tune
 
@@ -49,6 +51,7 @@ _NAMES_BY_MODULE = {
         "SerialExecutor",
         "executor_registry",
     ),
+    "executors.confirming": ("confirm",),
     "interop": (
         "AutoNE",
         "BaseHPOptimizer",
@@ -61,6 +64,7 @@ _NAMES_BY_MODULE = {
         "substitute_parameters",
     ),
     "reporting.plots": ("hyperopt_hiplot", "hyperopt_report"),
+    "reporting.results": ("Results", "load"),
     "samplers": (
         "AnnealSampler",
         "AutoneSampler",
@@ -80,7 +84,7 @@ _NAMES_BY_MODULE = {
     "space": ("WrongDependedParameterError",),
     "study": ("Decision", "Study"),
     "callback.assessor_callback": ("AssessorCallback",),
-    "tuning": ("Results", "hyperopt", "tune"),
+    "tuning": ("hyperopt", "tune"),
 }
 _MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lightning_hpo.assessors import Assessor
 from lightning_hpo.config.auto.space import without_auto
@@ -15,63 +15,13 @@ from lightning_hpo.core.errors import SweepError
 from lightning_hpo.core.plain import plain
 from lightning_hpo.core.text import say
 from lightning_hpo.executors.base import Metric
-from lightning_hpo.reporting.terminal.summary import summarize
+from lightning_hpo.reporting.results import Results
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.space import Category, Parameters, as_data, space_or_empty
-from lightning_hpo.storage.results import BEST_WEIGHTS, share_statistics
+from lightning_hpo.storage.results import share_statistics
 from lightning_hpo.sweep.settings import LIMIT_KEYS
 from lightning_hpo.workers.hardware import Gpus
-
-if TYPE_CHECKING:
-    import pandas
-
-
-class Results(list[dict[str, Any]]):
-    """The trials, best first, as in `hyperopt_statistics.json`."""
-
-    def __init__(self, trials: list[dict[str, Any]], metric: str, folder: Path) -> None:
-        super().__init__(trials)
-        self.metric, self.folder = metric, folder
-
-    @property
-    def best_parameters(self) -> dict[str, Any]:
-        return dict(self[0]["parameters"])
-
-    @property
-    def best_score(self) -> float:
-        return float(self[0]["metric_score"])
-
-    @property
-    def best_checkpoint(self) -> Path | None:
-        """None for a plain loop that passed no weights to `report`."""
-        path = self.folder / BEST_WEIGHTS
-        return path if path.exists() else None
-
-    @property
-    def pareto_front(self) -> list[dict[str, Any]]:
-        """With several metrics, the trials that no other beats on all of them."""
-        return [trial for trial in self if trial.get("pareto", trial is self[0])]
-
-    def to_dataframe(self) -> pandas.DataFrame:
-        """A row for each trial, and a column for each parameter. It needs pandas."""
-        import pandas
-
-        rows = [
-            {
-                "trial_id": trial.get("trial_id", rank),
-                "metric_score": trial["metric_score"],
-                **(trial.get("metric_scores") or {}),
-                "status": trial.get("status", "completed"),
-                "reports": len(trial.get("curve", ())),
-                **trial["parameters"],
-            }
-            for rank, trial in enumerate(self)
-        ]
-        return pandas.DataFrame(rows).set_index("trial_id")
-
-    def __repr__(self) -> str:
-        return summarize(self, self.metric, self.folder).strip()
 
 
 def tune(
@@ -128,6 +78,7 @@ def tune(
     )
     if not results or results[0]["metric_score"] is None:
         raise SweepError(repr(results))
+    results.recipe = getattr(sweep.executor, "recipe", None)
     say(f"\n{results!r}")
     return results
 
@@ -156,6 +107,7 @@ def hyperopt(
     results = Results(trials, sweep.executor.metric, getattr(sweep.executor, "folder", parent))
     if not skip_save_hyperopt_statistics:
         share_statistics(parent, results.folder, sweep.settings(), trials)
+    results.recipe = getattr(sweep.executor, "recipe", None)
     say(f"\n{results!r}")
     return results
 

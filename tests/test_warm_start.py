@@ -1,8 +1,21 @@
+from contextlib import closing
+from dataclasses import replace
+
 import pytest
 from models import Regressor
 from test_callback import fit
 
 from lightning_hpo import AssessorCallback, ConfigError, tune
+from lightning_hpo.space import read_space
+from lightning_hpo.storage.events import (
+    SweepSettings,
+    SweepStarted,
+    TrialEnded,
+    TrialReported,
+    TrialStarted,
+)
+from lightning_hpo.storage.journal import JournalWriter
+from lightning_hpo.sweep.warm_start import earlier_trials
 
 
 def between(low, high, kind="float"):
@@ -38,6 +51,24 @@ def test_from_runs_launched_by_hand():
         fit(Regressor(lr), AssessorCallback(None, "val_loss", "min", history="runs"), max_epochs=3)
     _, tried = sweep({"lr": between(0, 1)}, warm_start="runs")
     assert tried[:2] == [{"lr": 0.05}, {"lr": 1e-5}]
+
+
+def test_of_a_sweep_on_another_split_only_the_validation_curves_count(tmp_path):
+    (tmp_path / "journal").mkdir()
+    with closing(JournalWriter(tmp_path)) as journal:
+        settings = SweepSettings(metric="loss", goal="minimize", split="test")
+        journal.append(SweepStarted(id="earlier", hyperopt=settings))
+        for trial, (validation, test) in enumerate([(2.0, 0.1), (1.0, 0.9)]):
+            journal.append(TrialStarted(trial=trial, parameters={"x": float(trial)}))
+            journal.append(TrialReported(trial=trial, value=validation, horizon=1))
+            journal.append(TrialEnded(trial=trial, state="completed", score=test))
+
+    def scores(split):
+        space, now = read_space({"x": between(0, 1)}), replace(settings, split=split)
+        return [trial.score for trial in earlier_trials(tmp_path, space, ("val_loss",), now)]
+
+    assert scores("test") == [0.1, 0.9]
+    assert scores("validation") == scores("training") == [1.0, 2.0]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from lightning_hpo.cli import folders, sweep, tune
+from lightning_hpo.cli import confirm, folders, sweep, tune
 from lightning_hpo.core.errors import ConfigError, SweepError
 from lightning_hpo.core.text import printable
 
@@ -21,7 +21,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="lightning-hpo", description="Hyper-parameter tuning for PyTorch Lightning."
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    for module in (tune, sweep, folders):
+    for module in (tune, sweep, confirm, folders):
         module.add_to(commands)
     return parser
 

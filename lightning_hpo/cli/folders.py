@@ -1,4 +1,4 @@
-"""The commands that read a sweep's folder: `status` and `report`."""
+"""The commands that act on a sweep's folder: `status`, `report` and `stop`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.core.errors import SweepError
+from lightning_hpo.core.errors import ConfigError, SweepError
 from lightning_hpo.core.text import say
 
 
@@ -21,6 +21,10 @@ def add_to(commands: Any) -> None:
     for command in (status, report):
         help = "a sweep's folder, a callback's history, or a folder of sweeps (for the newest)"
         command.add_argument("folder", type=Path, help=help)
+    stop = commands.add_parser("stop", help="end a running sweep, or one of its trials")
+    stop.add_argument("folder", type=Path, help="a sweep's folder, or a folder of sweeps")
+    stop.add_argument("trial", type=int, nargs="?", help="(default: the whole sweep)")
+    stop.set_defaults(run=_stop)
 
 
 @contextmanager
@@ -42,6 +46,34 @@ def _status(arguments: argparse.Namespace) -> int:
         say(status.as_json())
     else:
         status.show()
+    return 0
+
+
+def _stop(arguments: argparse.Namespace) -> int:
+    from lightning_hpo.storage.confirmation import CONFIRM
+    from lightning_hpo.storage.folder import is_held, newest
+    from lightning_hpo.storage.state import SweepState
+    from lightning_hpo.storage.stop_requests import request_stop
+
+    trial_id = arguments.trial
+    with _sweep_folder(arguments.folder) as folder:
+        if not is_held(folder):
+            raise SweepError(f"No sweep is running in {folder}.")
+        confirming = newest(folder, CONFIRM)
+        if confirming is not None and is_held(confirming):
+            folder = confirming
+        if trial_id is None:
+            request_stop(folder)
+            say(f"The sweep in {folder} will save its trials and end. It can be resumed.")
+            return 0
+        trials = SweepState.read(folder, keeps_metrics=False).trials
+        if trial_id not in range(len(trials)):
+            raise ConfigError(f"The sweep in {folder} has no trial {trial_id}.")
+        if trials[trial_id].state.ended:
+            say(f"Trial {trial_id} has ended already.")
+        else:
+            request_stop(folder, trial_id)
+            say(f"Trial {trial_id} will stop, and keep the score that it has so far.")
     return 0
 
 

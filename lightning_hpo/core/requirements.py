@@ -19,7 +19,7 @@ class Requirement:
     most: float = math.inf
 
     def shortfall(self, value: float | None) -> float:
-        """0 if the value is within the bounds, and else how far off it is, in sizes of the bound."""
+        """How far the value is outside the bounds, in sizes of the bound; 0 within them."""
         if value is None or math.isnan(value):
             return _WORST
         if self.least <= value <= self.most:

@@ -6,9 +6,11 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from statistics import fmean
 from typing import Any, Literal
 
 from lightning_hpo.core.goal import loss_sign
+from lightning_hpo.core.repeats import Repeat
 from lightning_hpo.core.requirements import Requirement
 
 ScoreRule = Literal["best", "last"]
@@ -79,6 +81,8 @@ class Origin:
     passed_over: int = 0  # samples before it, which broke a constraint or had been tried
     # All that the user's code is told, if it has its own values for the other parameters.
     given: dict[str, Any] | None = None
+    repeat_of: int | None = None  # the trial that was this configuration's first run
+    run: int = 0  # its place among the configuration's runs
 
     def as_dict(self) -> dict[str, Any]:
         """The fields that are not at their defaults."""
@@ -120,6 +124,9 @@ class Trial:
     predates_space: bool = False  # the space has changed since it began
     requirements: tuple[Requirement, ...] = ()
     required_values: list[Mapping[str, float]] = field(default_factory=list)  # at each step
+    repeat: Repeat | None = None
+    repeats: list[Trial] = field(default_factory=list)  # the further runs of its configuration
+    confirmed_place: int | None = None  # among those that were trained on fresh seeds; 0 is best
 
     @property
     def steps(self) -> int:
@@ -142,11 +149,52 @@ class Trial:
         return self.values[self.scored_step - 1] if self.scored_step else None
 
     @property
-    def score(self) -> float | None:
+    def run_score(self) -> float | None:
         """The score that it gave at its end, if any; else its curve's, unless that is no score."""
         if self.is_scored_at_end or self.final_score is not None:
             return self.final_score
         return self.curve_score
+
+    @property
+    def score(self) -> float | None:
+        """Its own run's, or the mean over its configuration's whole runs."""
+        scores = self.run_scores if self.repeats else None
+        return fmean(scores) if scores else self.run_score
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.origin.repeat_of is not None
+
+    @property
+    def runs(self) -> list[Trial]:
+        return [self, *self.repeats]
+
+    @property
+    def run_scores(self) -> list[float]:
+        whole = (run.run_score for run in self.runs if run.state is State.COMPLETED)
+        return [score for score in whole if score is not None]
+
+    @property
+    def missing_runs(self) -> int:
+        return self.repeat.count - len(self.run_scores) if self.repeat else 0
+
+    def describe_missing_runs(self) -> str:
+        count = len(self.run_scores)
+        text = f"its score is that of {count} of its {count + self.missing_runs} runs"
+        spoilt = (r for r in self.repeats if r.state.ended and not r.run_scores)
+        return next((f"{text}, since trial {r.id} gave no whole one" for r in spoilt), text)
+
+    @property
+    def can_be_repeated(self) -> bool:
+        """Whether its first run is whole, and none of its runs has gone wrong."""
+        if self.state is not State.COMPLETED or not self.can_win:
+            return False
+        return len(self.run_scores) == sum(run.state.ended for run in self.runs)
+
+    @property
+    def seed(self) -> int | None:
+        """None for the sweep's own."""
+        return self.repeat.seed_at(self.origin.run) if self.repeat else None
 
     @property
     def loss(self) -> float:
@@ -178,9 +226,9 @@ class Trial:
         return self.score_rule == "last" and self.state is not State.COMPLETED
 
     @property
-    def rank_key(self) -> tuple[bool, float, int]:
+    def rank_key(self) -> tuple[int, float, int]:
         """Sorts the trials that can win, best first. A lucky start does not beat a whole run."""
-        return self.is_provisional, self.loss, self.id
+        return self.is_provisional + self.missing_runs, self.loss, self.id
 
     @property
     def can_win(self) -> bool:
@@ -188,8 +236,11 @@ class Trial:
 
     @property
     def shortfall(self) -> float:
-        """How far the scored step is from meeting the requirements; 0 if it meets them."""
-        return self.shortfall_at(self.scored_step)
+        """How far its runs' scored steps are from meeting the requirements; 0 if they do."""
+        if not self.requirements:
+            return 0.0
+        whole = (run.shortfall for run in self.repeats if run.state is State.COMPLETED)
+        return self.shortfall_at(self.scored_step) + sum(whole)
 
     def shortfall_at(self, step: int) -> float:
         return sum(each.shortfall(self.required_value(each, step)) for each in self.requirements)
@@ -211,12 +262,18 @@ class Trial:
             value = self.required_value(each, self.scored_step)
             if each.shortfall(value):
                 return each.describe_miss(value)
-        return None
+        misses = (run.handicap for run in self.repeats if run.state is State.COMPLETED)
+        return next((f"in one of its runs, {miss}" for miss in misses if miss), None)
+
+    @property
+    def configuration(self) -> dict[str, Any]:
+        """Its parameters, but for those that are left to the user's code."""
+        return self.parameters if self.origin.given is None else self.origin.given
 
     @property
     def arguments(self) -> dict[str, Any]:
         """What the user's code is given."""
-        return self.parameters if self.origin.given is None else self.origin.given
+        return self.configuration | (self.repeat.values_at(self.origin.run) if self.repeat else {})
 
     def lacks_values(self, names: Collection[str]) -> bool:
         """Whether the user's code chose some of these parameters, and has not said how."""
@@ -229,7 +286,8 @@ class Trial:
 
     @property
     def _competes(self) -> bool:
-        return self.state is not State.FAILED and self.fraction == 1 and not self.is_excluded
+        is_apart = self.is_excluded or self.is_repeat
+        return self.state is not State.FAILED and self.fraction == 1 and not is_apart
 
     def curve_loss_at(self, step: int) -> float:
         """`curve_loss` as it was at an earlier step."""
@@ -258,6 +316,13 @@ class Trial:
         del self.values[steps:], self.other_values[steps:], self.required_values[steps:]
         losses = [math.inf, *(_as_loss(value, self.goal) for value in self.values)]
         self.best_step = losses.index(min(losses))
+
+
+def runs_are_identical(trials: Sequence[Trial]) -> bool:
+    """Whether each of these has had two whole runs, and they reported the very same values."""
+    whole = [[run for run in t.runs if run.state is State.COMPLETED] for t in trials]
+    results = [[(run.values, run.run_score) for run in runs] for runs in whole]
+    return bool(results) and all(each[1:] and each[1:] == each[:-1] for each in results)
 
 
 def _as_loss(value: float | None, goal: str) -> float:

@@ -20,6 +20,7 @@ from lightning_hpo.core.findings import Findings
 from lightning_hpo.core.goal import default_goals
 from lightning_hpo.core.metrics import curve_names, logged_names, parse_metrics, parse_split
 from lightning_hpo.core.plain import plain
+from lightning_hpo.core.repeats import read_repeat
 from lightning_hpo.core.requirements import read_requirements
 from lightning_hpo.executors.base import HyperoptExecutor, Metric
 from lightning_hpo.executors.ludwig_arguments import ARGUMENTS, read_data, read_options
@@ -33,6 +34,7 @@ from lightning_hpo.study.agenda import read_start_with
 from lightning_hpo.study.parts import goals_of, never_finishes
 from lightning_hpo.sweep.function_code import may_return_a_value
 from lightning_hpo.sweep.programs import read_program, trial_config, unwrapped
+from lightning_hpo.sweep.recipe import without_search
 from lightning_hpo.sweep.run import SweepRun
 from lightning_hpo.sweep.settings import (
     EXECUTE_KEYS,
@@ -87,6 +89,11 @@ class CoordinatedExecutor(HyperoptExecutor):
     def folder(self) -> Path | None:
         """The latest sweep's."""
         return None if self._latest is None else self._latest.folder
+
+    @property
+    def recipe(self) -> SweepSpec | None:
+        """What the latest sweep's trials ran."""
+        return None if self._latest is None else without_search(self._latest.spec)
 
     def _take_worker_options(
         self, num_workers: int | None, trial_timeout: float | str | None
@@ -150,9 +157,13 @@ class CoordinatedExecutor(HyperoptExecutor):
             accept_changes=accept_changes,
             **kwargs,
         )
-        self._latest = SweepRun(spec, began)
-        with self._open_workers(spec) as workers:
-            return self._latest.run(workers)
+        return self.run(SweepRun(spec, began))
+
+    def run(self, sweep: SweepRun) -> list[dict[str, Any]]:
+        """Give a sweep this executor's workers."""
+        self._latest = sweep
+        with self._open_workers(sweep.spec) as workers:
+            return sweep.run(workers)
 
     def survey(self, config: Mapping[str, Any], **arguments: Any) -> Findings:
         """Start the program as it is written, and see what it has. See `execute` for arguments."""
@@ -193,8 +204,13 @@ class CoordinatedExecutor(HyperoptExecutor):
             start_with = read_start_with(plain(section.get("start_with"), ("start_with",)), space)
             earlier_values = mapping(section.get("earlier_values") or {}, "earlier_values")
             read_requirements(require := plain(section.get("require") or None, ("require",)))
+            repeat = read_repeat(section.get("repeat"))
         settings = dataclasses.replace(
-            settings, start_with=start_with, constraints=constraints.texts, require=require
+            settings,
+            start_with=start_with,
+            constraints=constraints.texts,
+            require=require,
+            repeat=repeat and (plain(repeat.values, ("hyperopt", "repeat")) or repeat.count),
         )
         data = read_data(base, dataset, training_set, validation_set, test_set)
         job = Job(

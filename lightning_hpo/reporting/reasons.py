@@ -21,8 +21,12 @@ class Reasons:
 
     def of(self, trial: Trial, is_over: bool) -> str | None:
         """None for a trial that failed, or completed and can win. `is_over` speaks of the sweep."""
+        if trial.is_repeat:
+            return f"it is run {trial.origin.run + 1} of trial {trial.origin.repeat_of}"
         if trial.handicap and trial.state is not State.FAILED:
             return f"it cannot win: {trial.handicap}"
+        if trial.state is State.COMPLETED and trial.missing_runs and is_over:
+            return trial.describe_missing_runs()
         if trial.state in (State.COMPLETED, State.FAILED):
             return None
         if trial.state is State.STOPPED:
@@ -55,7 +59,8 @@ class Reasons:
         if (position, fraction) not in self._fields:
             field = []
             for trial, details in zip(self._trials, self._details, strict=True):
-                if trial.fraction == fraction and details.has_reached(position, trial.steps):
+                is_alike = trial.fraction == fraction and not trial.is_repeat
+                if is_alike and details.has_reached(position, trial.steps):
                     field.append((loss_after(trial, details.steps_until(position)), trial.id))
             self._fields[position, fraction] = sorted(field)
         return self._fields[position, fraction]

@@ -53,6 +53,7 @@ class Task:
     project: Project
     config: dict[str, Any] = field(default_factory=dict)  # as the journal has it
     fraction: float = 1.0  # of each epoch
+    seed: int | None = None  # in place of the program's
     resume_step: int | None = None  # that of the checkpoint to go on from
     was_cut_off: bool = False  # by a crash or a pre-emption, and not by a pause
     has_prepared_data: bool = False  # in an earlier start

@@ -42,6 +42,9 @@ class Session:
         ranks: int = 1,
         in_caller: bool = False,
     ) -> None:
+        if start.task.seed is not None:
+            program = dataclasses.replace(job.program, seed=start.task.seed)
+            job = dataclasses.replace(job, program=program)
         self.job, self.task, self.placement = job, start.task, start.placement
         self.channel, self.accelerator, self.view = channel, accelerator, view
         self.rank, self.ranks, self.in_caller = rank, ranks, in_caller

@@ -112,9 +112,9 @@ class Proposals:
     def tell(self, trial: Trial) -> None:
         """The trial has ended or paused; most that pause never go on, so this cannot wait."""
         may_lie_outside = trial.origin.is_planned or trial.predates_space
-        if may_lie_outside and trial.parameters not in self._space:
+        if trial.is_repeat or (may_lie_outside and trial.parameters not in self._space):
             return
-        score = trial.score
+        score = trial.run_score
         if self._pauses and trial.is_scored_at_end and trial.values:
             score = trial.curve_score  # one that is left paused gets no score on the other split
         if trial.state is State.FAILED or trial.shortfall:

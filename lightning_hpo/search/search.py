@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lightning_hpo.assessors import Assessor
-from lightning_hpo.core.trial import Trial
+from lightning_hpo.core.trial import Plan, Trial
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.search.guide import ModelGuide
 from lightning_hpo.search.halving import HalvingPolicy
@@ -52,6 +52,12 @@ class Search:
         """The trial is new to the study, or its configuration has been revised."""
         self.ladder.place(trial, nearest_point(self._space, trial.parameters))
         self.proposals.place(trial)
+
+    def pass_over(self, trial: Trial) -> None:
+        """The trial is no part of the search, so a blank that never trains takes its id."""
+        blank = Trial(trial.id, trial.parameters, trial.goal, is_excluded=True)
+        self.ladder.place(blank, nearest_point(self._space, blank.parameters))
+        self.ladder.observe(blank, Plan())
 
     def learn_from(self, earlier: Sequence[Trial]) -> None:
         """See `OutcomeModel.learn_from`. Only a sampler that `takes_a_guide` gains from it."""

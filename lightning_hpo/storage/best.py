@@ -55,14 +55,20 @@ class Receipt:
         return (self.trial, self.score) == (trial.id, trial.score)
 
 
-def write_best(folder: Path, winner: Trial | None, config: dict[str, Any]) -> None:
-    """Call this before the statistics are written again. `config` is the sweep's own."""
+def write_best(
+    folder: Path, winner: Trial | None, config: dict[str, Any], spare_weights: Path | None = None
+) -> None:
+    """Call this before the statistics are written again. `config` is the sweep's own.
+
+    `spare_weights` are of another run of the winner, for when its own were not kept.
+    """
     before = Receipt.read(folder)
     if winner is None:
         for name in (BEST_CONFIG, BEST_WEIGHTS):
             _set_aside(folder / name, before, "No trial has a score now")
         return
-    weights, text = saved_weights(folder, winner), _config_text(folder, winner, config)
+    weights = saved_weights(folder, winner) or spare_weights
+    text = _config_text(folder, winner, config)
     is_only_run = len(list((folder / JOURNAL).glob("*.jsonl"))) == 1
     is_same = before.is_for(winner) or (before.trial is None and is_only_run)
     wanted = [
@@ -114,6 +120,8 @@ def _make_way(path: Path, before: Receipt, new_digest: str | None, winner: Trial
         return
     if new_digest is None:
         _set_aside(path, before, f"Trial {winner.id} is now the best, and has no whole {path.name}")
+    elif winner.confirmed_place is not None and before.trial != winner.id:
+        _set_aside(path, before, f"Trial {winner.id} is the best on fresh seeds")
     elif _digest(path) in (new_digest, before.digests.get(path.name)):
         path.unlink()
     else:

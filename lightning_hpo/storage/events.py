@@ -55,6 +55,7 @@ class SweepSettings(_Stored):
     start_with: Sequence[Mapping[str, Any]] = _optional(())
     constraints: Sequence[str] = _optional(())  # a function is known by its name
     require: Mapping[str, Mapping[str, float]] | None = _optional(None)
+    repeat: int | Mapping[str, Sequence[Any]] | None = _optional(None)
 
     @classmethod
     def from_dict(cls, section: Mapping[str, Any]) -> SweepSettings:
@@ -113,6 +114,7 @@ class TrialStarted(TrialEvent):
     node: str | None = _optional(None)
     woken: bool = _optional(False)  # a waiting process goes on, so this is no new start
     origin: dict[str, Any] | None = _optional(None)  # the fields of `Origin` that are set
+    seed: int | None = _optional(None)  # with `repeat` over seeds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,6 +205,21 @@ class SpaceChanged(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Confirmed(Event):
+    """The best few were trained on fresh seeds. This is the only line of its file."""
+
+    kind = "confirm"
+
+    version: int = VERSION
+    folder: str  # of those runs, within the sweep's
+    seeds: Sequence[int]
+    # Best first. Each has its `trial`, its `scores` by seed, and any `problem`.
+    candidates: Sequence[Mapping[str, Any]]
+    identical: bool = False  # the seeds made no difference, so nothing was learnt
+    weights: str | None = None  # from the winner's first run, within the sweep's folder
+
+
+@dataclass(frozen=True, kw_only=True)
 class Notice(Event):
     """Something that the user was told."""
 
@@ -223,7 +240,7 @@ _CLASSES: dict[str, type[Event]] = {
     for each in (
         *(SweepStarted, TrialStarted, TrialReported, TrialPaused),
         *(TrialCut, TrialEnded, Notice, SweepClosed),
-        *(TrialRevised, OptionsRead, SpaceChanged),
+        *(TrialRevised, OptionsRead, SpaceChanged, Confirmed),
     )
 }
 

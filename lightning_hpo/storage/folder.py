@@ -14,6 +14,7 @@ from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.journal import JOURNAL, read_events
 from lightning_hpo.storage.locks import is_locked, locked
 from lightning_hpo.storage.state import SweepState
+from lightning_hpo.storage.stop_requests import take_stop_requests
 
 _LOCK = "lock"
 
@@ -92,6 +93,7 @@ def held(folder: Path) -> Iterator[None]:
             stack.enter_context(locked(folder / JOURNAL / _LOCK, timeout=1))
         except TimeoutError:
             raise SweepError(f"Another sweep is running in {folder}.") from None
+        take_stop_requests(folder)  # they were meant for a run that has ended
         yield
 
 

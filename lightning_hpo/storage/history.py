@@ -122,4 +122,5 @@ class HistoryReader:
         settings, (metric, goal) = state.settings, self._measure
         names = curve_names(settings.metric, settings.output_feature, "validation")
         is_alike = settings.goal == goal and metric in names
-        return [trial for trial in state.trials if is_alike and trial.fraction == 1]
+        whole = [t for t in state.trials if t.fraction == 1 and not t.is_repeat]
+        return whole if is_alike else []

@@ -10,6 +10,7 @@ from lightning_hpo.core.errors import SweepError
 from lightning_hpo.storage.encoding import decode, encode
 from lightning_hpo.storage.events import (
     VERSION,
+    Confirmed,
     Event,
     SweepClosed,
     SweepStarted,
@@ -20,7 +21,7 @@ from lightning_hpo.storage.events import (
 
 JOURNAL = "journal"
 # A power cut may lose the reports after the last of these, which are then simply made again.
-_SYNCED = (SweepStarted, TrialEnded, SweepClosed)
+_SYNCED = (SweepStarted, TrialEnded, SweepClosed, Confirmed)
 
 
 class JournalWriter:

@@ -11,6 +11,7 @@ from typing import Any
 
 from lightning_hpo.core.overrides import merged
 from lightning_hpo.core.pareto import pareto_front
+from lightning_hpo.core.ranking import ranked
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.storage.best import (
     BEST_CONFIG,
@@ -20,6 +21,7 @@ from lightning_hpo.storage.best import (
     saved_weights,
     write_best,
 )
+from lightning_hpo.storage.confirmation import candidates
 from lightning_hpo.storage.encoding import readable_json
 from lightning_hpo.storage.files import replacing
 from lightning_hpo.storage.state import SweepState
@@ -28,37 +30,43 @@ __all__ = [
     "BEST_CONFIG",
     "BEST_WEIGHTS",
     "STATISTICS",
-    "ranked",
+    "list_results",
     "share_statistics",
     "write_results",
 ]
 
 
-def ranked(trials: list[Trial]) -> list[Trial]:
-    """Best first, with ties in trial order. Those on a part of the data follow, then failures."""
-    return sorted(
-        trials, key=lambda t: (t.state is State.FAILED, not t.can_win, -t.fraction, t.rank_key)
-    )
-
-
-def write_results(folder: Path) -> list[dict[str, Any]]:
-    """Returns Ludwig's list of results, best first."""
-    state = SweepState.read(folder)
-    if state.header is None:
-        return []
-    forget_unsaved_best(folder, state.trials)
-    trials = ranked([trial for trial in state.trials if trial.values or trial.state.ended])
+def list_results(state: SweepState) -> list[dict[str, Any]]:
+    """Ludwig's list of results, best first."""
+    trials = ranked([t for t in state.trials if (t.values or t.state.ended) and not t.is_repeat])
     results = [_result(trial, state) for trial in trials]
     if state.settings.other_metrics:
         front = {trial.id for trial in pareto_front(trials)}
         results = [result | {"pareto": result["trial_id"] in front} for result in results]
+    return results
+
+
+def write_results(folder: Path) -> list[dict[str, Any]]:
+    """Returns the list of results."""
+    state = SweepState.read(folder)
+    if state.header is None:
+        return []
+    forget_unsaved_best(folder, state.trials)
+    results = list_results(state)
+    best = next((trial for trial in ranked(state.trials)[:1] if trial.can_win), None)
     config = state.header.config or {}
     gpus = len(state.attempts[-1].gpus) if state.attempts else 0
     if gpus and config.get("trainer", {}).get("devices") in (None, "auto"):
         config = merged(config, {"trainer.devices": gpus})  # not all there are
-    write_best(folder, trials[0] if trials and trials[0].can_win else None, config)
+    write_best(folder, best, config, _confirming_weights(folder, state, best))
     _write_statistics(folder, state.settings.as_dict(), results)
     return results
+
+
+def _confirming_weights(folder: Path, state: SweepState, best: Trial | None) -> Path | None:
+    has_won = best is not None and best.confirmed_place == 0
+    name = state.confirmed.weights if state.confirmed and has_won else None
+    return folder / name if name and (folder / name).exists() else None
 
 
 def share_statistics(parent: Path, folder: Path, settings: Any, results: Any) -> None:
@@ -102,6 +110,19 @@ def forget_unsaved_best(folder: Path, trials: list[Trial]) -> None:
             heapq.heappush(contenders, (trial.rank_key, trial))
 
 
+def _run(run: Trial) -> dict[str, Any]:
+    assert run.repeat is not None
+    seed = {} if run.seed is None else {"seed": run.seed}
+    return {
+        "trial_id": run.id,
+        **seed,
+        "values": run.repeat.values_at(run.origin.run),
+        "metric_score": None if run.state is State.FAILED else run.run_score,
+        "status": str(run.state if run.state.ended else State.STOPPED),
+        **({"error": run.error} if run.error else {}),
+    }
+
+
 def _result(trial: Trial, state: SweepState) -> dict[str, Any]:
     settings, details = state.settings, state.details[trial.id]
     feature, metric = settings.output_feature, settings.metric
@@ -126,12 +147,18 @@ def _result(trial: Trial, state: SweepState) -> dict[str, Any]:
         result["data_fraction"] = trial.fraction
     if trial.id == state.baseline:
         result["baseline"] = True
-    if trial.recovered:
+    if trial.repeat is not None:
+        result["runs"] = list(map(_run, trial.runs))
+    if candidate := next((each for each in candidates(state) if each.trial == trial.id), None):
+        result["confirmed"] = candidate.as_result()
+    if any(run.recovered for run in trial.runs):
         result["recovered"] = True
     if trial.state is State.FAILED:
         result["error"] = trial.error
     elif trial.handicap:
         result["reason"], result["unranked_score"] = trial.handicap, trial.score
+    elif trial.state is State.COMPLETED and trial.missing_runs:
+        result["reason"] = trial.describe_missing_runs()
     elif trial.state is State.PAUSED:
         result["reason"] = "it was paused, and other trials were more promising"
     elif trial.state is not State.COMPLETED:

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from lightning_hpo.core.repeats import Repeat, read_repeat
 from lightning_hpo.core.requirements import read_requirements
 from lightning_hpo.core.text import without_escape_codes
 from lightning_hpo.core.trial import Origin, State, Trial
 from lightning_hpo.storage.events import (
+    Confirmed,
     Event,
     OptionsRead,
     Outcome,
@@ -110,6 +112,8 @@ class SweepState:
     stated_space: Any = None  # the latest that the user gave
     planned: Sequence[dict[str, Any]] = ()  # by the latest change of the space
     script_options: dict[str, Any] = field(default_factory=dict)  # those that are not tuned
+    repeat: Repeat | None = None
+    confirmed: Confirmed | None = None  # the latest
 
     @classmethod
     def read(cls, folder: Path, keeps_metrics: bool = True) -> SweepState:
@@ -168,6 +172,10 @@ class SweepState:
                 self._end(event)
             case SweepStarted():
                 self.header, self.outcome = event, None
+                seed = (event.config or {}).get("seed_everything", 0)
+                self.repeat = read_repeat(event.hyperopt.repeat, seed)
+                for trial in self.trials:  # a confirmation may go on with more seeds
+                    trial.repeat = self.repeat
                 self.began = self.began or event.clock
                 if not self.spaces:
                     self.stated_space = event.hyperopt.parameters
@@ -180,9 +188,19 @@ class SweepState:
                 self.script_options = event.options
             case SpaceChanged():
                 self._change_space(event)
+            case Confirmed():
+                self._confirm(event)
             case SweepClosed():
                 self.outcome = event.outcome
                 self.running.clear()
+
+    def _confirm(self, event: Confirmed) -> None:
+        if event.identical and self.confirmed is not None and not self.confirmed.identical:
+            return  # an earlier one, with the seed's option, still holds
+        self.confirmed = event
+        ids = [] if event.identical else [each["trial"] for each in event.candidates]
+        for trial in self.trials:
+            trial.confirmed_place = ids.index(trial.id) if trial.id in ids else None
 
     def _change_space(self, event: SpaceChanged) -> None:
         self.spaces.append(event.parameters)
@@ -224,6 +242,9 @@ class SweepState:
         trial.other_goals = tuple(settings.other_goals)
         trial.is_scored_at_end = settings.split != "validation"
         trial.requirements = read_requirements(settings.require) if settings.require else ()
+        trial.repeat = self.repeat
+        if (first := Origin(**event.origin or {}).repeat_of) is not None:
+            self.trials[first].repeats.append(trial)
         self.trials.append(trial)
         self.details.append(TrialDetails())
 

@@ -17,7 +17,7 @@ _STEPS = 200  # at which a range is compared with the old one
 def left_outside(
     trials: Sequence[Trial], space: Space, earlier: Sequence[Space], allows: Constraints
 ) -> list[int]:
-    """The trials that break a constraint, or have a value that an earlier space held and this lacks.
+    """The trials that break a constraint, or have a value that the space has lost.
 
     A value that never lay in a space, such as the user's own, excludes no trial.
     """
@@ -29,7 +29,8 @@ def left_outside(
     def breaks_a_constraint(trial: Trial) -> bool:
         return not trial.lacks_values(space.shapes) and not allows(trial.parameters)
 
-    return [t.id for t in trials if is_outside(t.parameters) or breaks_a_constraint(t)]
+    first_runs = (trial for trial in trials if not trial.is_repeat)
+    return [t.id for t in first_runs if is_outside(t.parameters) or breaks_a_constraint(t)]
 
 
 def _holds(space: Space, name: str, value: Any) -> bool:

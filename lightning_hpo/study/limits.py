@@ -33,6 +33,7 @@ class Limits:
         self.costs = Costs()
         self.horizon: int | None = None  # for trials that have not stated their own
         self.spent = 0.0
+        self.reserved = 0  # full trainings, for repeats
         self.has_restarts = False  # whether a paused trial has had to train again
         self._charged: dict[int, float] = {}
 
@@ -53,15 +54,13 @@ class Limits:
         """`leader` is the leader if it is paused."""
         if self.budget is None:
             return True
-        reserves = [
-            self._share(each._replace(until=None)) - self._share(each) for each in stretches
-        ]
+        reserves = [self.share(each._replace(until=None)) - self.share(each) for each in stretches]
         if self.has_restarts and len(stretches) > 1 and max(reserves) > 0:
             reserves.append(1.0)
         if leader and all(each.trial is not leader for each in stretches):
-            reserves.append(self._share(Stretch(leader, None, from_start=True)))
-        needed = sum(map(self._share, stretches)) + max(reserves)
-        return self.spent + needed <= self.budget + _ROUNDING
+            reserves.append(self.share(Stretch(leader, None, from_start=True)))
+        needed = sum(map(self.share, stretches)) + max(reserves)
+        return self.spent + needed + self.reserved <= self.budget + _ROUNDING
 
     def fits_time(self, stretch: Stretch, owed: Sequence[Trial], time_left: float | None) -> bool:
         """`owed` are the paused trials that must reach their ends."""
@@ -73,6 +72,11 @@ class Limits:
         )
         return _TIME_MARGIN * needed < time_left
 
+    @property
+    def seconds_for_a_run(self) -> float:
+        """0 until it has been measured."""
+        return _TIME_MARGIN * self._seconds(Stretch(None, None))
+
     def _horizon(self, trial: Trial | None) -> int | None:
         return (trial.horizon if trial else None) or self.horizon
 
@@ -81,7 +85,7 @@ class Limits:
         done = stretch.trial.steps if stretch.trial and not stretch.from_start else 0
         return max(min(stretch.until or horizon, horizon) - done, 0)
 
-    def _share(self, stretch: Stretch) -> float:
+    def share(self, stretch: Stretch) -> float:
         horizon = self._horizon(stretch.trial)
         share = self._steps(stretch) / horizon if horizon else 1.0
         return share * (stretch.trial.fraction if stretch.trial else 1.0)

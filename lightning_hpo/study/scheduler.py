@@ -56,7 +56,7 @@ class Scheduler:
         """Fix where a running trial is next reviewed, so that moving rungs cannot lengthen it."""
         state = self._state
         step = self._policy.next_review(trial)
-        if step and state.plan(trial).horizon:
+        if step and state.plan(trial).horizon and not trial.is_repeat:
             state.due.setdefault(trial.id, step)
 
     def restart(self, trial: Trial, steps: int) -> None:
@@ -139,7 +139,7 @@ class Scheduler:
     def _stretch(self, trial: Trial | None) -> Stretch:
         state = self._state
         may_pause = True in self._can_pause or state.in_state[State.PAUSED]
-        if not may_pause or (trial is not None and trial is self.baseline):
+        if not may_pause or (trial is not None and (trial is self.baseline or trial.is_repeat)):
             return Stretch(trial, None)
         due = (trial and state.due.get(trial.id)) or self._policy.next_review(trial)
         if due and False in self._can_pause:

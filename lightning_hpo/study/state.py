@@ -24,10 +24,11 @@ class StudyState:
         self.in_state: dict[State, set[int]] = {state: set() for state in State}
         self.due: dict[int, int] = {}  # the step at which a running trial is next reviewed
         self.on_all_data = 0  # how many trials are
+        self.repeats = 0  # how many trials are further runs of a configuration
         self.fractions = 0.0  # of the data, summed over the trials
         self.typical_plan = Plan()
         self._learned_horizon: int | None = None
-        self._workers = 1  # the most trials that have run at once
+        self.workers = 1  # the most trials that have run at once
         self._start_cost = _USUAL_START_COST
         self._reviewed_at = 0
 
@@ -56,12 +57,25 @@ class StudyState:
         if trial.is_baseline:
             self.baseline = trial
         self.in_state[trial.state].add(trial.id)
-        self.on_all_data += trial.fraction == 1
+        self.on_all_data += trial.fraction == 1 and not trial.is_repeat
+        if trial.origin.repeat_of is not None:
+            self.trials[trial.origin.repeat_of].repeats.append(trial)
+            self.repeats += 1
         self.fractions = round(self.fractions + trial.fraction, 9)
-        self.search.place(trial)
+        self.place(trial)
+
+    def place(self, trial: Trial) -> None:
+        """Tell the search of a trial that is new or revised. Of a repeat it learns only the id."""
+        if trial.is_repeat:
+            self.search.pass_over(trial)
+        else:
+            self.search.place(trial)
 
     def restore(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
+            trial.repeats = []
+            if trial.is_repeat and trial.state is State.PAUSED:  # no policy would resume it
+                trial.state = State.QUEUED
             self.add(trial)
             self.limits.costs.add_training(trial.seconds, trial.steps + trial.lost_steps)
             if trial.overhead > 0:
@@ -76,7 +90,7 @@ class StudyState:
         """The trials may have been excluded, or given further parameters."""
         self.search, self._reviewed_at = search, 0
         for trial in self.trials:
-            search.place(trial)
+            self.place(trial)
         self._review()
         for trial in self.trials:
             self._update(trial)
@@ -91,10 +105,10 @@ class StudyState:
         trial.overhead += overhead
         self.limits.costs.add_training(seconds)
         if overhead > 0:
-            self._workers = max(self._workers, len(self.active))
-            self.limits.costs.add_start(overhead, self._workers)
+            self.workers = max(self.workers, len(self.active))
+            self.limits.costs.add_start(overhead, self.workers)
         if self.plan(trial) != before or not trial.steps or overhead > 0:
-            self.search.ladder.observe(trial, self.plan(trial))
+            self._observe(trial)
             self._review()
 
     def record(
@@ -121,8 +135,12 @@ class StudyState:
         self._elect_leaders(self.trials)
 
     def _update(self, trial: Trial) -> None:
-        self.search.ladder.observe(trial, self.plan(trial))
+        self._observe(trial)
         self.limits.charge(trial)
+
+    def _observe(self, trial: Trial) -> None:
+        if not trial.is_repeat:
+            self.search.ladder.observe(trial, self.plan(trial))
 
     def _review(self) -> None:
         """Move the rungs if the runs' lengths or the cost of a start call for it."""
@@ -153,7 +171,8 @@ class StudyState:
         """The trial has a new value, or has ended."""
         leaders = [each for each in (self.leader, self.frontrunner) if each]
         may_be_worse = trial.state.ended or trial.score_rule == "last" or trial.requirements
-        if may_be_worse and any(each is trial for each in leaders):
+        changes_a_mean = trial.is_repeat and trial.state.ended
+        if changes_a_mean or (may_be_worse and any(each is trial for each in leaders)):
             self._elect_leaders(self.trials)
         else:
             self._elect_leaders([trial, *leaders])

@@ -10,6 +10,7 @@ from lightning_hpo.assessors import Assessor
 from lightning_hpo.core.checks import integer, keyword, number
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.pareto import pareto_front
+from lightning_hpo.core.repeats import Repeat, read_repeat
 from lightning_hpo.core.requirements import read_requirements
 from lightning_hpo.core.trial import (
     SCORE_RULES,
@@ -30,7 +31,8 @@ from lightning_hpo.space.constraints import Constraint, Constraints
 from lightning_hpo.study import inputs
 from lightning_hpo.study.agenda import Agenda, Planned, opening, read_start_with
 from lightning_hpo.study.limits import Limits
-from lightning_hpo.study.parts import assemble
+from lightning_hpo.study.parts import assemble, never_finishes
+from lightning_hpo.study.repeating import Repeating, require_repeatable
 from lightning_hpo.study.scheduler import Scheduler
 from lightning_hpo.study.state import StudyState
 
@@ -49,7 +51,8 @@ class Study:
     guide the stopping, and `finish` brings the score. `adapt` respells each new configuration.
     `score` says which of a run's values counts: its "best" or its "last".
 
-    `start_with`, `constraints` and `require` are as in a sweep file. With `has_own_values`, the
+    `start_with`, `constraints`, `require` and `repeat` are as in a sweep file. Each repeat is a
+    trial, to be trained with its `arguments` and its `seed`. With `has_own_values`, the
     user's code chooses any parameter that it is not given, so the baseline is given none.
     """
 
@@ -71,6 +74,7 @@ class Study:
         start_with: Sequence[Mapping[str, Any]] | None = None,
         constraints: Sequence[Constraint] | Constraints | None = None,
         require: Mapping[str, Mapping[str, float]] | None = None,
+        repeat: int | Mapping[str, Sequence[Any]] | Repeat | None = None,
         has_own_values: bool = False,
     ) -> None:
         self.score_rule = cast(ScoreRule, keyword(score, SCORE_RULES, "score"))
@@ -93,12 +97,18 @@ class Study:
         # With nothing to cut trials short the budget is a count, which no crash can change.
         limits = Limits(None if self.assessor is None else self.budget)
         self._state = StudyState(trials, self._search_of(space, trials), limits)
+        self.repeat = read_repeat(repeat, seed)
+        self._repeating: Repeating | None = None
+        if self.repeat is not None:
+            require_repeatable(self.repeat, space, self.budget, len(goals))
+            self._repeating = Repeating(self.repeat, self._state, self.budget)
         self._scheduler = Scheduler(self._state)
         self._agenda, own = Agenda(trials, lambda each: self._adapt(each)), first or {}
         if sampler is None and has_own_values:
             self._agenda.add([Planned({}, may_be_baseline=True, is_partial=True)])
         elif sampler is None and first is not None and first in space:
-            if self._allows(whole := space.build(space.split(first))):
+            whole = space.build(space.split(first))
+            if self._allows(whole):
                 self._agenda.add([Planned(whole, may_be_baseline=True)])
         entries = read_start_with(start_with, space)
         self._agenda.add(opening(space, self._allows, entries, own, has_own_values))
@@ -172,6 +182,24 @@ class Study:
                 self.sampler.plan_fractions(1)
         if queued := self._state.in_state[State.QUEUED]:
             return self._resume(self.trials[min(queued)])
+        if self._repeating is None:
+            return self._search_on(time_left)
+        has_end = self.budget or self.num_samples or time_left or not never_finishes(self.sampler)
+        trial = None if has_end else self._new_repeat(self._repeating, time_left)
+        trial = trial or self._search_on(self._repeating.time_for_search(time_left))
+        trial = trial or self._new_repeat(self._repeating, time_left)
+        return self.ask(time_left) if trial is None and self._repeating.give_back() else trial
+
+    def _new_repeat(self, repeating: Repeating, time_left: float | None) -> Trial | None:
+        first = repeating.choose(time_left)
+        if first is None:
+            return None
+        origin = Origin(True, given=first.origin.given, repeat_of=first.id, run=len(first.runs))
+        trial = self._add(dict(first.parameters), origin)
+        repeating.keep_room()
+        return trial
+
+    def _search_on(self, time_left: float | None) -> Trial | None:
         if self._agenda and self._can_add() and self._scheduler.has_room_for_new(time_left):
             return self._new_trial()
         while (stretch := self._scheduler.choose(self._can_add(), time_left)) is not None:
@@ -200,13 +228,13 @@ class Study:
         trial = Trial(len(self.trials), parameters, self.goal, fraction=fraction, origin=origin)
         trial.other_goals, trial.is_scored_at_end = self.other_goals, self._scored_at_end
         trial.score_rule, trial.is_baseline = self.score_rule, is_baseline
-        trial.requirements = self._requirements
+        trial.requirements, trial.repeat = self._requirements, self.repeat
         self._state.add(trial)
         return trial
 
-    def plan(self, configurations: Iterable[Mapping[str, Any]]) -> None:
+    def plan(self, configurations: Iterable[Mapping[str, Any]], as_baseline: bool = False) -> None:
         """Try these next, unless they have been tried."""
-        self._agenda.add(Planned(dict(each)) for each in configurations)
+        self._agenda.add(Planned(dict(each), as_baseline) for each in configurations)
 
     def learn_from(self, earlier: Sequence[Trial]) -> None:
         """Let the trials of another sweep inform the search. They never train or win."""
@@ -230,8 +258,7 @@ class Study:
         search = self._search_of(space, self.trials)
         search.proposals.restore(self.trials)
         self._state.change_search(search)
-        for trial in self.trials:
-            self._policy.recall(trial, self._state.plan(trial))
+        self._recall()
         if self._learnt:
             search.learn_from(self._learnt)
 
@@ -239,7 +266,7 @@ class Study:
         """Record the values that were really used."""
         trial = self._state[trial_id]
         trial.parameters = {**trial.parameters, **parameters}
-        self._state.search.place(trial)
+        self._state.place(trial)
 
     def exclude(self, trial_id: int) -> None:
         """The trial can no longer win, and is not resumed."""
@@ -247,7 +274,7 @@ class Study:
         self._state.change_search(self._state.search)
 
     def replace(self, trial_id: int) -> bool:
-        """Give a trial that could not begin the next configuration, if there is one, and queue it."""
+        """Queue a trial that could not begin again, with the next configuration if there is one."""
         trial, planned = self._state[trial_id], self._agenda.take()
         if planned is not None:
             trial.parameters = planned.parameters
@@ -258,7 +285,7 @@ class Study:
             return False
         if trial.is_baseline and not (planned and planned.may_be_baseline):
             trial.is_baseline, self._state.baseline = False, None
-        self._state.search.place(trial)
+        self._state.place(trial)
         self.requeue(trial.id, 0)
         return True
 
@@ -309,8 +336,10 @@ class Study:
             return Decision.STOP
         if not math.isfinite(value):
             return self._stop(trial, f"the metric became {value}")
-        if trial.fraction < 1:  # it is cheap, and its curve is not comparable with the others
+        if trial.fraction < 1 or trial.is_repeat:  # its curve is not comparable with the others
             return Decision.CONTINUE
+        if self._repeating is not None:
+            time_left = self._repeating.time_for_search(time_left)
         return self._decide(trial, can_pause, time_left)
 
     def finish(self, trial_id: int, error: str | None = None, score: float | None = None) -> None:
@@ -324,6 +353,12 @@ class Study:
         else:
             self._end(trial, trial.state if trial.state.ended else State.COMPLETED)
         self._proposals.tell(trial)
+
+    def stop(self, trial_id: int, reason: str) -> None:
+        """End a trial from outside, in any state. It keeps the score that it has so far."""
+        trial = self._state[trial_id]
+        if not trial.state.ended:
+            self._stop(trial, reason)
 
     def requeue(self, trial_id: int, steps: int) -> None:
         """The trial was cut off, in any state. It is handed out again first, from `steps` on."""
@@ -349,12 +384,22 @@ class Study:
             self._agenda.drop_as_written()
         self._proposals.restore(trials)
         self._state.restore(trials)
-        for trial in trials:
-            self._policy.recall(trial, self._state.plan(trial))
+        self._recall()
+        if self._repeating is not None:
+            self._repeating.keep_room()
+
+    def _recall(self) -> None:
+        for trial in self.trials:
+            if not trial.is_repeat:
+                self._policy.recall(trial, self._state.plan(trial))
 
     def resumable(self) -> list[Trial]:
         """The paused trials that may yet be resumed, likeliest first."""
         return self._scheduler.resumable()
+
+    def contenders(self) -> list[Trial]:
+        """With `repeat`, the first runs of the configurations that may yet win, likeliest first."""
+        return [] if self._repeating is None else self._repeating.race.entrants
 
     def _can_add(self) -> bool:
         state = self._state
@@ -362,7 +407,8 @@ class Study:
             return False
         if self._proposals.finished() and not self._agenda:
             return False
-        return self.assessor is not None or state.fractions + 1 <= (self.budget or math.inf)
+        needed = state.fractions + 1 + state.limits.reserved
+        return self.assessor is not None or needed <= (self.budget or math.inf)
 
     def _resume(self, trial: Trial) -> Trial:
         trial.starts += 1
@@ -395,5 +441,5 @@ class Study:
         self._state.move(trial, state)
         if not self._scored_at_end:
             self._proposals.tell(trial)
-        if not had_ended:
+        if not (had_ended or trial.is_repeat):
             self._policy.ended(trial)

@@ -14,6 +14,7 @@ from lightning_hpo.runtime.messages import Began, Ended, Outcome, Report, Task, 
 from lightning_hpo.runtime.view import View
 from lightning_hpo.storage.events import TrialPaused, TrialReported, TrialStarted
 from lightning_hpo.storage.folder import trial_files
+from lightning_hpo.storage.stop_requests import take_stop_requests
 from lightning_hpo.sweep import own_values, space_changes
 from lightning_hpo.sweep.endings import Endings
 from lightning_hpo.sweep.preparation import PreparedSweep
@@ -26,12 +27,14 @@ from lightning_hpo.workers.base import Location, Message, Workers
 _TICK_SECONDS = 0.1
 _SECONDS_PAST_TIME_LIMIT = 1.0
 _SECONDS_FOR_THE_LEADER = 5.0  # past the time limit
+_SECONDS_TO_STOP = 15.0  # for a trial that the user has stopped, before it is killed
 _SECONDS_TO_LEAVE = 60.0  # for waiting trials at the sweep's end, which may hold unsaved weights
 
 
 class Coordinator:
     def __init__(self, sweep: PreparedSweep, workers: Workers, recorder: Recorder) -> None:
         self.retention = Retention(sweep.folder, sweep.study, sweep.spec.disk_limit)
+        self.was_stopped = False  # by the `stop` command
         self._sweep, self._study = sweep, sweep.study
         self._workers, self._recorder = workers, recorder
         self._endings = Endings(sweep, recorder)
@@ -41,6 +44,7 @@ class Coordinator:
         self._notice: str | None = None
         self._has_news = True
         self._is_over = False
+        self._next_look = 0.0  # for requests to stop
 
     def wind_down(self, grace_seconds: float, notice: str | None = None) -> None:
         """Start nothing more, and give trials this long to save. A signal handler may call it."""
@@ -78,6 +82,7 @@ class Coordinator:
 
     def _watch_the_clock(self) -> None:
         self._recorder.tick()
+        self._heed_stop_requests()
         if self._notice is not None:
             self._recorder.notify_once(self._notice)
         time_left, now = self._recorder.time_left, time.monotonic()
@@ -86,7 +91,10 @@ class Coordinator:
         # The leader gets longer to leave, since it may hold unsaved weights.
         is_late = time_left is not None and time_left < -_SECONDS_PAST_TIME_LIMIT
         for process in self._processes.values():
-            if now > process.deadline:
+            if now > process.deadline and process.is_stopped:
+                process.deadline = math.inf
+                self._workers.kill(process.trial.id, Ended(Outcome.LET_GO))
+            elif now > process.deadline:
                 process.deadline, process.has_timed_out = math.inf, True
                 timeout = self._sweep.spec.trial_timeout
                 error = f"The trial ran past its trial_timeout of {timeout:g} s."
@@ -95,6 +103,26 @@ class Coordinator:
                 self._workers.kill(process.trial.id, Ended(Outcome.LET_GO))
         if time_left is not None and time_left < -_SECONDS_FOR_THE_LEADER:
             self.wind_down(0)
+
+    def _heed_stop_requests(self) -> None:
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look, trials = time.monotonic() + _TICK_SECONDS, self._study.trials
+        for trial_id in take_stop_requests(self._sweep.folder):
+            if trial_id is None:
+                self.wind_down(_SECONDS_TO_LEAVE, "Asked to stop. Saving the running trials.")
+                self.was_stopped = True
+            elif trial_id < len(trials) and not trials[trial_id].state.ended:
+                self._stop(trials[trial_id])
+
+    def _stop(self, trial: Trial) -> None:
+        process = self._processes.get(trial.id)
+        self._endings.stop(trial, process)
+        self._queue = [each for each in self._queue if each is not trial]
+        self._has_news = True
+        if process is not None:
+            process.deadline = time.monotonic() + _SECONDS_TO_STOP
+            self._let_go(process, save=False)
 
     def _fill(self) -> None:
         can_change_space = self._sweep.spec.sampler is None
@@ -166,6 +194,7 @@ class Coordinator:
         fraction_name = getattr(self._study.sampler, "fraction_parameter", None)
         if fraction_name is not None and fraction < 1:
             parameters, fraction = parameters | {fraction_name: fraction}, 1.0
+        seeded = {} if trial.seed is None else {"seed_everything": trial.seed}
         return Task(
             trial_id=trial.id,
             parameters=parameters,
@@ -173,8 +202,9 @@ class Coordinator:
             sweep_directory=sweep.folder,
             directory=files.directory,
             project=sweep.project,
-            config=sweep.header.config or {},
+            config=(sweep.header.config or {}) | seeded,
             fraction=fraction,
+            seed=trial.seed,
             resume_step=step,
             was_cut_off=trial.id in self._endings.cut_off,
             has_prepared_data=trial.id in self._endings.prepared_data,
@@ -198,13 +228,14 @@ class Coordinator:
             node=location.node,
             woken=woken,
             origin=plain(trial.origin.as_dict()) or None,
+            seed=trial.seed,
         )
         self._recorder.record(event)
 
     def _set_deadline(self, process: TrialProcess) -> None:
         """Neither waiting counts, nor training that had to be done again."""
         trial, timeout = process.trial, self._sweep.spec.trial_timeout
-        if timeout is not None:
+        if timeout is not None and not process.is_stopped:
             used = trial.seconds * trial.steps / max(trial.steps + trial.lost_steps, 1)
             process.deadline = time.monotonic() + timeout - used
 
@@ -215,6 +246,8 @@ class Coordinator:
             return self._judge(process, message)
         if isinstance(message, Began):
             self._set_deadline(process)
+        elif isinstance(message, Waiting) and process.is_stopped:
+            process.worker = None
         elif isinstance(message, Waiting):
             process.worker, process.deadline = None, math.inf
             self._endings.cut_off.discard(trial_id)
@@ -231,6 +264,7 @@ class Coordinator:
 
     def _judge(self, process: TrialProcess, report: Report) -> Verdict:
         trial = process.trial
+        self._heed_stop_requests()  # the serial executor polls only between trials
         self._queue = [each for each in self._queue if each is not trial]
         if report.options:
             own_values.take_options(self._sweep, self._recorder, trial, report.options)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 
 from lightning_hpo.core.checks import suggest
 from lightning_hpo.core.errors import SweepError
 from lightning_hpo.core.text import cause_key
-from lightning_hpo.core.trial import Decision, State, Trial
+from lightning_hpo.core.trial import Decision, State, Trial, runs_are_identical
 from lightning_hpo.runtime.messages import Ended, Outcome
 from lightning_hpo.storage.events import TrialCut, TrialEnded, TrialPaused
 from lightning_hpo.storage.folder import trial_files
@@ -37,7 +38,9 @@ class Endings:
             raise DiskTrouble(ended.error)
         if outcome is Outcome.FATAL:
             raise SweepError(str(ended.error))
-        if outcome is Outcome.FINISHED or process.has_timed_out:
+        if process.is_stopped:  # however its process went, it has not failed
+            self._finish(trial, dataclasses.replace(ended, error=None))
+        elif outcome is Outcome.FINISHED or process.has_timed_out:
             self._finish(trial, ended)
             self._check_required_names(process)
         elif process.decision is Decision.PAUSE:  # however its process went, it stays paused
@@ -52,6 +55,14 @@ class Endings:
             self._train_again(process, ended)
         elif not replace_failed_baseline(self._sweep, self._recorder, trial, str(ended.error)):
             self._finish(trial, ended)
+
+    def stop(self, trial: Trial, process: TrialProcess | None) -> None:
+        """At the user's wish. With a process, its end is recorded once that has gone."""
+        self._study.stop(trial.id, "you stopped it")
+        if process is None:
+            self._finish(trial, Ended(Outcome.FINISHED))
+        else:
+            process.is_stopped = True
 
     def requeue(self, trial: Trial) -> None:
         step = trial_files(self._sweep.folder, trial.id).resume_step(at_most=trial.steps)
@@ -104,6 +115,19 @@ class Endings:
         self._recorder.record(event)
         if ended.error is not None:
             self._give_up_if_hopeless(ended)
+        elif trial.origin.run == 1:
+            self._doubt_identical_repeats()
+
+    def _doubt_identical_repeats(self) -> None:
+        repeat = self._study.repeat
+        repeated = [trial for trial in self._study.trials if trial.run_scores[1:]]
+        are_identical = len(repeated) > 1 and runs_are_identical(repeated)
+        if not repeat or repeat.is_confirmation or not are_identical:
+            return
+        advice = "If the code sets its own seed, name that option: `repeat: {seed: [0, 1, 2]}`."
+        if repeat.values:
+            advice = f"Does {', '.join(repeat.values)} reach the model?"
+        self._recorder.notify_once(f"The repeats report the very same values. {advice}")
 
     def _check_required_names(self, process: TrialProcess) -> None:
         """A metric that not even a whole run has logged is misspelt."""

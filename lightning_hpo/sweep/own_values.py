@@ -42,7 +42,8 @@ def replace_failed_baseline(
     sweep: PreparedSweep, recorder: Recorder, trial: Trial, error: str
 ) -> bool:
     """A command may need the tuned options in order to run at all, which is no fault of it."""
-    if trial.origin.given != {} or trial.values or not sweep.study.replace(trial.id):
+    is_as_written = trial.origin.given == {} and not trial.is_repeat
+    if not is_as_written or trial.values or not sweep.study.replace(trial.id):
         return False
     recorder.record(TrialCut(trial=trial.id, cause=None))
     recorder.notify(

@@ -17,6 +17,7 @@ from lightning_hpo.assessors import assessor_registry
 from lightning_hpo.core.errors import ConfigError, SweepError, under
 from lightning_hpo.core.overrides import merged
 from lightning_hpo.core.plain import plain
+from lightning_hpo.core.repeats import read_repeat
 from lightning_hpo.core.text import counted, say
 from lightning_hpo.core.trial import State
 from lightning_hpo.runtime.messages import Check, Checked, Ended
@@ -28,6 +29,7 @@ from lightning_hpo.storage.folder import held, trial_files
 from lightning_hpo.storage.state import SweepState
 from lightning_hpo.study import Study
 from lightning_hpo.sweep import resuming, space_changes
+from lightning_hpo.sweep.recipe import save_recipe
 from lightning_hpo.sweep.settings import describe
 from lightning_hpo.sweep.spec import SweepSpec
 from lightning_hpo.workers.base import Workers
@@ -92,6 +94,7 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
             if project is not old_code:
                 project = copy_project(spec, folder / CODE)
 
+        save_recipe(spec, folder)
         say(f"{workers.describe()}\nWriting to {folder}")
         sweep_id = state.header and state.header.id
         header = dataclasses.replace(header, id=sweep_id or f"{folder.name}-{secrets.token_hex(3)}")
@@ -100,7 +103,7 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
             _tell_of_edits(edited, takes_changes)
             if old_code is None and header.source not in ("", state.header.source):
                 say("The source code has changed since the sweep last ran.")
-            _take_up(sweep, has_scores, code_has_changed=takes_changes and bool(edited or changes))
+            take_up(sweep, has_scores, code_has_changed=takes_changes and bool(edited or changes))
         yield sweep
 
 
@@ -138,6 +141,8 @@ def _probes(spec: SweepSpec) -> list[dict[str, Any]]:
     probes = [plain(space.with_integers(sample), ("hyperopt", "parameters")) for sample in samples]
     if fraction_name := getattr(spec.sampler, "fraction_parameter", None):
         probes.append({**probes[0], fraction_name: 0.5})
+    if probes and (repeat := read_repeat(spec.settings.repeat)) and repeat.values:
+        probes.append(probes[0] | repeat.values_at(0))
     return probes
 
 
@@ -160,6 +165,7 @@ def _study(spec: SweepSpec, checked: Checked) -> Study:
             start_with=settings.start_with,
             constraints=spec.constraints,
             require=settings.require,
+            repeat=settings.repeat,
             has_own_values=spec.job.program.has_own_values,
         )
     if spec.earlier:
@@ -203,7 +209,7 @@ def _tell_of_edits(edited: list[str], takes_changes: bool) -> None:
         say("Trials go on with the code as it was. To take the new code, add --accept-changes.")
 
 
-def _take_up(sweep: PreparedSweep, has_scores: bool, code_has_changed: bool) -> None:
+def take_up(sweep: PreparedSweep, has_scores: bool, code_has_changed: bool) -> None:
     if sweep.space_change is not None:
         say(space_changes.describe_change(sweep.space_change))
         sweep.state.apply(sweep.space_change)

@@ -19,6 +19,7 @@ from lightning_hpo.sweep.spec import Resume, SweepSpec
 
 _MUST_MATCH = (
     "require",
+    "repeat",
     "metric",
     "output_feature",
     "split",

@@ -8,13 +8,14 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from lightning_hpo.core.pareto import pareto_front
+from lightning_hpo.core.ranking import ranked
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.storage.checkpoints import Kind
 from lightning_hpo.storage.folder import trial_files
-from lightning_hpo.storage.results import ranked
 from lightning_hpo.study import Study
 
 BEST_FEW = 3
+_MOST_CONTENDERS = 10  # with `repeat`, whose weights are kept while the race is open
 _SHARE_OF_FREE_DISK = 0.25
 _KINDS: tuple[Kind, ...] = ("resume", "best")
 
@@ -33,8 +34,10 @@ class Retention:
 
     def wants_weights(self, trial: Trial) -> bool:
         """Whether the value just reported may turn out to be the sweep's best."""
-        if trial.scored_step != trial.steps:
+        if trial.scored_step != trial.steps or trial.is_repeat:
             return False
+        if trial.repeat is not None:  # one run says little of the mean
+            return trial.fraction == 1
         if trial.is_scored_at_end or trial.other_goals or trial.fraction < 1:
             return trial.is_scored_at_end or trial.fraction == 1
         loss, trials = trial.loss, self._study.trials
@@ -71,6 +74,8 @@ class Retention:
             if t.state is not State.FAILED
         ]
         best = order[:BEST_FEW] + [t for t in order if t.state.ended][: 0 if is_over else 1]
+        if not is_over:
+            best += self._study.contenders()[:_MOST_CONTENDERS]
         if self._study.other_goals:
             # A trial that is still running may fail, and so leave the front to one that it beat.
             best += self._study.front + pareto_front(t for t in trials if t.state.ended)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,26 +30,32 @@ class SweepRun:
 
     def __init__(self, spec: SweepSpec, began: float) -> None:
         self.folder: Path | None = None  # once it has one
-        self._spec, self._began = spec, began
+        self.spec, self._began = spec, began
         self._signal: int | None = None
 
     def run(self, workers: Workers) -> list[dict[str, Any]]:
         """Returns Ludwig's list of results, best first."""
-        with self._explaining_disk_trouble(), prepared(self._spec, workers) as sweep:
+        with self._explaining_disk_trouble(), self._prepared(workers) as sweep:
             self.folder = sweep.folder
             try:
                 with closing(workers), closing(Recorder(sweep, self._began)) as recorder:
                     self._coordinate(sweep, workers, recorder)
             except BaseException as error:
                 with suppress(OSError):
-                    _write_files(sweep.folder)
+                    self._write_files(sweep.folder)
                 if isinstance(error, KeyboardInterrupt):
                     raise SweepInterrupted(self._signal or signal.SIGINT) from None
                 raise
-            results = _write_files(sweep.folder)
+            results = self._write_files(sweep.folder)
         if self._signal is not None:
             raise SweepInterrupted(self._signal)
         return results
+
+    def _prepared(self, workers: Workers) -> AbstractContextManager[PreparedSweep]:
+        return prepared(self.spec, workers)
+
+    def _write_files(self, folder: Path) -> list[dict[str, Any]]:
+        return write_files(folder)
 
     def _coordinate(self, sweep: PreparedSweep, workers: Workers, recorder: Recorder) -> None:
         def on_signal(number: int) -> None:
@@ -66,21 +72,22 @@ class SweepRun:
         with _catching_signals(on_signal):
             is_over = coordinator.run()
         workers.close()
-        if self._signal is None:
+        if self._signal is None and not coordinator.was_stopped:
             coordinator.retention.prune(busy=(), is_over=True)
         if is_over and sweep.study.has_plans:
             recorder.notify("Some planned configurations are untried. Raise the limit, and resume.")
         if is_over:
             recorder.record(SweepClosed(outcome="finished"))
         else:
-            recorder.record(SweepClosed(outcome="interrupted" if self._signal else "out of time"))
+            was_asked = self._signal or coordinator.was_stopped
+            recorder.record(SweepClosed(outcome="interrupted" if was_asked else "out of time"))
 
     @contextmanager
     def _explaining_disk_trouble(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            folder = self.folder or self._spec.output_directory
+            folder = self.folder or self.spec.output_directory
             cause = error if isinstance(error, DiskTrouble) else disk_trouble(error, folder)
             if cause is None:
                 raise
@@ -90,7 +97,7 @@ class SweepRun:
             ) from None
 
 
-def _write_files(folder: Path) -> list[dict[str, Any]]:
+def write_files(folder: Path) -> list[dict[str, Any]]:
     results = write_results(folder)
     write_reports(folder)
     return results

@@ -8,12 +8,12 @@ from typing import Any
 
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.plain import plain
+from lightning_hpo.core.ranking import ranked
 from lightning_hpo.core.text import counted, describe_value
 from lightning_hpo.core.trial import Trial
 from lightning_hpo.space import Category, Dimension, Space, space_or_empty
 from lightning_hpo.space.dimensions import same_value
 from lightning_hpo.storage.events import SpaceChanged
-from lightning_hpo.storage.results import ranked
 from lightning_hpo.storage.state import SweepState
 from lightning_hpo.study.changes import first_looks, left_outside
 from lightning_hpo.sweep.spec import SweepSpec
@@ -94,8 +94,8 @@ def _earlier_value(
     for known in (spec.earlier_values, own_values, state.script_options):
         if (key := option_named(name, known)) is not None:
             return known[key]
-    problem = f"the earlier trials' value of it is not known. State it as `earlier_values: {{{name}: ...}}`"
-    raise _refusal(problem, name)
+    advice = f"State it as `earlier_values: {{{name}: ...}}`"
+    raise _refusal(f"the earlier trials' value of it is not known. {advice}", name)
 
 
 def _refusal(problem: str, *name: str) -> ConfigError:

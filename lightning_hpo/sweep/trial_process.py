@@ -18,6 +18,7 @@ class TrialProcess:
     is_leaving: bool = False  # it has been let go
     deadline: float = math.inf  # of its `trial_timeout`, by `time.monotonic`
     has_timed_out: bool = False
+    is_stopped: bool = False  # by the `stop` command
     logged: set[str] = field(default_factory=set)  # the names of its metrics
 
     @property

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.core.errors import ConfigError
+from lightning_hpo.core.ranking import ranked
 from lightning_hpo.core.trial import Trial
 from lightning_hpo.space import Category, Dimension, Space
 from lightning_hpo.storage.events import SweepSettings
 from lightning_hpo.storage.folder import is_sweep
 from lightning_hpo.storage.history import HistoryReader
 from lightning_hpo.storage.journal import read_events
-from lightning_hpo.storage.results import ranked
 from lightning_hpo.storage.state import SweepState
 
 _KEY = ("hyperopt", "warm_start")

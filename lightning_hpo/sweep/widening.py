@@ -31,6 +31,7 @@ def widened(parameters: Any, trials: Sequence[Trial]) -> dict[str, Any] | None:
         return None
     # One that has diverged ranks last, and speaks against its end of a range.
     compared = [trial for trial in trials if trial.values and trial.fraction == 1]
+    compared = [trial for trial in compared if not trial.is_repeat]
     leader = min((t for t in compared if t.can_lead), key=lambda t: t.curve_loss, default=None)
     if leader is None or sum(not t.predates_space for t in compared) < _FEWEST_NEW_TRIALS:
         return None

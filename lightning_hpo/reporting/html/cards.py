@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from lightning_hpo.core.text import counted, describe_value
+from lightning_hpo.reporting.doubts import confirm_command, doubts
 from lightning_hpo.reporting.html.advice import Advice, advise
 from lightning_hpo.reporting.html.advice.base import listed
 from lightning_hpo.reporting.html.advice.next_sweep import as_yaml, next_parameters
@@ -17,6 +18,7 @@ from lightning_hpo.reporting.html.sections import view_label
 
 _MOST_TRIALS_LISTED = 12
 _LONGEST_TRACEBACK = 6000
+_OR_RESUME = "Or give this sweep those parameters and a larger budget, and --resume it."
 _NOTHING_TO_ADVISE = "Nothing in these trials clearly calls for a change."
 
 
@@ -27,7 +29,7 @@ def top_cards(analysis: Analysis) -> list[Html]:
         for title, value, detail in figures(report)
     )
     verdict = tag("div", *_best(report), *_advice(analysis), class_="verdict")
-    return [tag("div", *tiles, id="figures"), verdict, *_failures(analysis)]
+    return [tag("div", *tiles, id="figures"), verdict, *_confirmation(report), *_failures(analysis)]
 
 
 def _best(report: ReportData) -> list[Html]:
@@ -50,6 +52,11 @@ def _best(report: ReportData) -> list[Html]:
         content.append(
             tag("p", f"{doubt} Trained alone, it may score otherwise.", class_="warning")
         )
+    found = doubts(report.ranking)
+    content += (tag("p", str(doubt), class_="warning") for doubt in found)
+    if found and origin.folder is not None and not report.is_history:
+        title = "To test the best few on fresh seeds"
+        content += [tag("h3", title), copyable(confirm_command(origin.folder))]
     if origin.train_again:
         content += [tag("h3", "To train it again"), copyable(origin.train_again)]
     if origin.stands_for:
@@ -58,6 +65,18 @@ def _best(report: ReportData) -> list[Html]:
         items = (tag("li", tag("code", name), f" {holds}") for name, holds in origin.files.items())
         content += [tag("h3", "In the sweep's folder"), tag("ul", *items, class_="files")]
     return [card("best", "Best configuration", "", *content)]
+
+
+def _confirmation(report: ReportData) -> list[Html]:
+    if report.confirmation is None:
+        return []
+    title, (headings, *entries), verdict = report.confirmation
+    rows = [tag("tr", *(tag("th", text) for text in headings))]
+    for trial, *cells in entries:
+        first = tag("th", _trial_button(int(trial), trial))
+        rows.append(tag("tr", first, *(tag("td", text) for text in cells)))
+    table = tag("div", tag("table", *rows), class_="values")
+    return [card("confirmation", title, "", table, *(tag("p", line) for line in verdict))]
 
 
 def _advice(analysis: Analysis) -> list[Html]:
@@ -74,6 +93,8 @@ def _advice(analysis: Analysis) -> list[Html]:
         title = "For the next sweep, "
         title += f"with other values of {listed(changed)}" if changed else "with the same ranges"
         content += [tag("h3", title), copyable(text)]
+        if changed and report.origin.folder is not None and not report.is_history:
+            content.append(tag("p", _OR_RESUME, class_="note"))
     return [card("advice", "What to do next", "" if given else _NOTHING_TO_ADVISE, *content)]
 
 

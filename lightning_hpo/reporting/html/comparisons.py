@@ -44,6 +44,7 @@ def comparisons(report: ReportData) -> list[Comparison]:
     """From an early one with nearly all trials, to that of the trials that trained to their end."""
     trials = [t for t in report.trials if t.state is not State.FAILED and t.fraction == 1]
     trials = [trial for trial in trials if trial.best_step or trial.score is not None]
+    trials = [trial for trial in trials if not trial.is_repeat]
     reach_of = _reaches(report, trials)
     reaches = sorted(reach_of.values())
     positions = []

@@ -9,13 +9,14 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from lightning_hpo.core.metrics import split_and_rest
+from lightning_hpo.core.ranking import ranked
 from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.reporting.confirmation import Confirmation
 from lightning_hpo.reporting.html.axes import Axis, CategoryAxis, parameter_axis
 from lightning_hpo.reporting.html.origin import Origin
 from lightning_hpo.reporting.reasons import Reasons
 from lightning_hpo.space import Category, Space, space_or_empty
 from lightning_hpo.storage.events import SweepSettings, Unit
-from lightning_hpo.storage.results import ranked
 from lightning_hpo.storage.state import Attempt, TrialDetails
 
 T = TypeVar("T")
@@ -66,6 +67,7 @@ class ReportData:
     outcome: str | None = None  # None while the sweep runs, or if it died
     attempts: list[Attempt] = field(default_factory=list)
     origin: Origin = field(default_factory=Origin)
+    confirmation: Confirmation | None = None
 
     @property
     def metric(self) -> str:

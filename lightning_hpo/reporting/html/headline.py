@@ -33,6 +33,10 @@ def figures(report: ReportData) -> list[Figure]:
         why = "No trial has a score" + ("." if report.outcome else " yet.")
         return [Figure(f"Best {report.metric}", "none", why), _spent(report)]
     where = f"Trial {best.id}, at {report.describe(best, best.scored_step)}"
+    if best.repeats:
+        where = f"Trial {best.id}, as the mean of {counted(len(best.run_scores), 'run')}"
+    if best.confirmed_place is not None:
+        where += ", and the best on fresh seeds"
     if (split := report.settings.split) != "validation":
         where += f", on the {split} split"
     found = [Figure(f"Best {report.metric}", f"{best.score:.5g}", where), _gain(report, best)]
@@ -47,6 +51,10 @@ def _gain(report: ReportData, best: Trial) -> Figure | None:
         return Figure(title, "unknown", "Your own configuration has no score")
     if own.state is not State.COMPLETED:
         return Figure(title, "unknown", "Your own configuration has not trained to its end")
+    if best.confirmed_place is not None:
+        return None  # the runs on fresh seeds have a better figure
+    if own.missing_runs != best.missing_runs:
+        return Figure(title, "unknown", "Your own configuration has had fewer runs")
     if own.score == best.score:
         return Figure(title, "none", "No trial beat your own configuration")
     way = "higher" if report.goal == "maximize" else "lower"

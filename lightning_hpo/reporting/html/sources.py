@@ -11,6 +11,7 @@ from typing import Any
 from lightning_hpo.core.errors import ConfigError, SweepError
 from lightning_hpo.core.goal import parse_goal
 from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.reporting.confirmation import describe_confirmation
 from lightning_hpo.reporting.html.data import ReportData
 from lightning_hpo.reporting.html.origin import read_origin
 from lightning_hpo.reporting.html.secrets import Secrets
@@ -46,6 +47,9 @@ def read_folder(folder: Path, is_running: bool = False) -> ReportData:
         outcome=state.outcome,
         attempts=state.attempts,
     )
+    if confirmation := describe_confirmation(state):
+        verdict = list(map(secrets.hide_in_error, confirmation.verdict))
+        report.confirmation = confirmation._replace(verdict=verdict)
     report.origin = read_origin(folder, state, report.best)
     return report
 

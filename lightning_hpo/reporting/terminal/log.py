@@ -95,7 +95,7 @@ class EventLog:
     def _compare_first_curves(self) -> list[str]:
         if self._has_compared_curves:
             return []
-        curves = [trial.values for trial in self._progress.trials if trial.values]
+        curves = [t.values for t in self._progress.trials if t.values and not t.is_repeat]
         self._has_compared_curves = len(curves) >= _CURVES_TO_COMPARE
         steps = zip(*curves, strict=False)
         if self._has_compared_curves and all(len(set(values)) == 1 for values in steps):
@@ -118,7 +118,7 @@ class EventLog:
         if trial.error:
             why = root_cause(trial.error)
         text, parameters, why = map(
-            one_line, (text, describe_parameters(trial.parameters), why or "")
+            one_line, (text, describe_parameters(trial.parameters | trial.arguments), why or "")
         )
         return LogLine(self._progress.seconds, text, parameters, why, trial.state)
 

@@ -7,8 +7,9 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
+from lightning_hpo.core.ranking import ranked
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.storage.events import Event, SweepSettings, TrialEvent
+from lightning_hpo.storage.events import Event, SpaceChanged, SweepSettings, TrialEvent
 from lightning_hpo.storage.state import Attempt, SweepState
 
 RUNNING, DEAD, HISTORY, EMPTY = "running", "dead", "history", "empty"
@@ -37,7 +38,7 @@ class SweepProgress:
         # What follows lags behind, by the trials in `_changed`, until `_catch_up`.
         self._changed = set(range(len(sweep.trials)))
         self._states: dict[int, State] = {}
-        self._rank_keys: dict[int, tuple[bool, float, int]] = {}
+        self._rank_keys: dict[int, tuple[int, float, int]] = {}
         self._shares: dict[int, float] = {}
         self._counts: Counter[State] = Counter()
 
@@ -46,6 +47,10 @@ class SweepProgress:
         self.seconds = max(self.seconds, event.time)
         if isinstance(event, TrialEvent):
             self._changed.add(event.trial)
+            if (first := self.trials[event.trial].origin.repeat_of) is not None:
+                self._changed.add(first)
+        elif isinstance(event, SpaceChanged):
+            self._changed.update(range(len(self.trials)))
 
     @property
     def state(self) -> str:
@@ -97,7 +102,8 @@ class SweepProgress:
     def leaders(self, most: int) -> list[Trial]:
         self._catch_up()
         best = heapq.nsmallest(most, self._rank_keys.values())
-        return [self.trials[trial_id] for _, _, trial_id in best]
+        leaders = [self.trials[trial_id] for _, _, trial_id in best]
+        return ranked(self.trials)[: len(leaders)] if self.sweep.confirmed else leaders
 
     def nearest_limit(self) -> LimitUsage | None:
         """The limit of which the largest share is used up."""
@@ -135,7 +141,7 @@ class SweepProgress:
             self._states[trial.id] = trial.state
             self._counts[trial.state] += 1
             done = min(trial.steps / trial.horizon, 1.0) if trial.horizon else 0.0
-            if trial.fraction == 1:  # the others do not count as samples
+            if trial.fraction == 1 and not trial.is_repeat:  # the others do not count as samples
                 self._shares[trial.id] = 1.0 if trial.state.ended else done
             if trial.can_win:
                 self._rank_keys[trial.id] = trial.rank_key

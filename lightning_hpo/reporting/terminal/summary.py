@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import shutil
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from lightning_hpo.core.ranking import ranked
 from lightning_hpo.core.text import (
     cause_key,
     counted,
@@ -17,12 +17,14 @@ from lightning_hpo.core.text import (
     without_escape_codes,
 )
 from lightning_hpo.reporting.commands import config_command, script_command
+from lightning_hpo.reporting.confirmation import describe_confirmation
+from lightning_hpo.reporting.doubts import confirm_command, doubts
 from lightning_hpo.reporting.files import REPORT, TABLE
 from lightning_hpo.reporting.reasons import Reasons
 from lightning_hpo.reporting.terminal import cells
 from lightning_hpo.reporting.terminal.cells import GAP, one_line, score_text
 from lightning_hpo.storage.folder import is_sweep, trial_files
-from lightning_hpo.storage.journal import read_events
+from lightning_hpo.storage.history import folder_events
 from lightning_hpo.storage.results import BEST_CONFIG, BEST_WEIGHTS, STATISTICS
 from lightning_hpo.storage.state import SweepState
 
@@ -50,14 +52,15 @@ def summarize(results: list[Result], metric: str, folder: Path | None) -> str:
     shown = front or scored[:_TRIALS_SHOWN]
     sweep = SweepState()
     if folder is not None and is_sweep(folder):
-        is_plain = all(each["status"] == "completed" and "recovered" not in each for each in shown)
-        lines = 1 if is_plain and not front else None  # a long journal takes seconds to read
-        sweep = SweepState.of(itertools.islice(read_events(folder), lines), keeps_metrics=False)
+        sweep = SweepState.of(folder_events(folder), keeps_metrics=False)
     paragraphs = [[_counts(results)], _causes(results)]
     if front:
         paragraphs.append(["The Pareto front, where no trial beats another on every metric:"])
     if scored:
-        paragraphs += [_table(shown, metric), _notes(shown, sweep), _gain(scored, metric)]
+        paragraphs += [_table(shown, metric), _notes(shown, sweep)]
+        is_confirmed = sweep.confirmed is not None and not sweep.confirmed.identical
+        paragraphs += [[] if is_confirmed else _gain(scored, metric), *_confirmation(sweep)]
+        paragraphs.append(_doubts(sweep, folder))
     elif results:
         paragraphs.append([_why_none_succeeded(results, metric)])
     if folder is not None:
@@ -95,7 +98,8 @@ def _notes(shown: list[Result], sweep: SweepState) -> list[str]:
     reasons, lines = Reasons(sweep.trials, sweep.details), []
     for result in shown if sweep.trials else ():
         trial = sweep.trials[result["trial_id"]]
-        if reason := reasons.of(trial, is_over=True):
+        is_plain = trial.can_be_repeated  # the table has its runs
+        if not is_plain and (reason := reasons.of(trial, is_over=True)):
             lines.append(one_line(f"Trial {trial.id}: {reason}."))
         if trial.recovered:
             lines.append(
@@ -105,6 +109,22 @@ def _notes(shown: list[Result], sweep: SweepState) -> list[str]:
     return lines
 
 
+def _doubts(sweep: SweepState, folder: Path | None) -> list[str]:
+    lines = list(map(str, doubts(ranked(sweep.trials))))
+    if lines and folder is not None and not sweep.is_history:
+        lines.append(f"To test the best few on fresh seeds: {confirm_command(folder)}")
+    return lines
+
+
+def _confirmation(sweep: SweepState) -> list[list[str]]:
+    confirmation = describe_confirmation(sweep)
+    if confirmation is None:
+        return []
+    columns = [list(map(one_line, column)) for column in zip(*confirmation.rows, strict=True)]
+    table = _rows(columns[:1], columns[1:])
+    return [[f"{confirmation.title}:", *table], list(map(one_line, confirmation.verdict))]
+
+
 def _table(results: list[Result], metric: str) -> list[str]:
     scores = [result.get("metric_scores") or {metric: result["metric_score"]} for result in results]
     numbers = [[one_line(name), *(score_text(each[name]) for each in scores)] for name in scores[0]]
@@ -112,6 +132,8 @@ def _table(results: list[Result], metric: str) -> list[str]:
     if all("trial_id" in result and "status" in result for result in results):
         numbers.insert(0, ["trial", *(str(result["trial_id"]) for result in results)])
         words.append(["status", *(result["status"] for result in results)])
+    if all("runs" in result for result in results):
+        numbers.append(["runs", *(str(len(result["runs"])) for result in results)])
     samples = [result["parameters"] for result in results]
     rows = _rows(numbers, words + cells.parameter_columns(samples))
     if cells.width_of(rows) <= shutil.get_terminal_size().columns:
@@ -140,6 +162,8 @@ def _gain(scored: list[Result], metric: str) -> list[str]:
     note = ""
     if len(own["curve"]) < len(best["curve"]) and own["status"] != "completed":
         note = f" Yours was stopped after {counted(len(own['curve']), 'report')}."
+    if len(own.get("runs", ())) < len(best.get("runs", ())):
+        note += f" Yours had {counted(len(own['runs']), 'run')} of {len(best['runs'])}."
     return [f"{metric} went from {before} with your own configuration to {after}.{note}"]
 
 

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lightning_hpo.reporting.doubts import FEWEST_POINTS
 from lightning_hpo.reporting.html.comparisons import Comparison, rank_correlation
 
 CLEAR_TREND = 4.0  # a t statistic
-CLEAR_GAP = 2.0  # standard deviations of noise
-FEWEST_POINTS = 4  # to see a trend or noise in
-WORTH_HAVING = 0.005  # a gain, relative to the score or the curve's span
+
+CLEAR_TREND = 4.0  # a t statistic
 
 
 class Change(NamedTuple):

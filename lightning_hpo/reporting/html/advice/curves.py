@@ -9,11 +9,9 @@ import numpy as np
 
 from lightning_hpo.core.goal import loss_sign
 from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.reporting.doubts import CLEAR_GAP, FEWEST_POINTS, WORTH_HAVING, noise
 from lightning_hpo.reporting.html.advice.base import (
-    CLEAR_GAP,
     CLEAR_TREND,
-    FEWEST_POINTS,
-    WORTH_HAVING,
     Advice,
     trend,
 )
@@ -61,18 +59,6 @@ def still_improving(report: ReportData) -> Iterator[Advice]:
         )
 
 
-def noise(trial: Trial) -> float:
-    """How much the metric wobbles in the later half of the curve; 0 if that is too short to say.
-
-    Second differences take out the trend, and have six times the variance of the noise. Their
-    median ignores a jump, and is 0.6745 standard deviations.
-    """
-    values = [value for value in trial.values[trial.steps // 2 :] if is_number(value)]
-    if len(values) < FEWEST_POINTS:
-        return 0.0
-    return float(np.median(np.abs(np.diff(values, 2)))) / 0.6745 / math.sqrt(6)
-
-
 def _gap_noise(first: Trial, second: Trial) -> float:
     return CLEAR_GAP * math.hypot(noise(first), noise(second))
 
@@ -80,6 +66,8 @@ def _gap_noise(first: Trial, second: Trial) -> float:
 def within_noise(report: ReportData) -> Iterator[Advice]:
     finished = [t for t in report.ranking if t.can_win and t.state is State.COMPLETED]
     if len(finished) < 2 or (best := finished[0]) is not report.best:
+        return
+    if best.repeats or best.confirmed_place is not None:  # several runs say more than one curve
         return
     if report.own is not None and report.own.state is State.COMPLETED:
         rival, name = report.own, "your own configuration"
@@ -92,8 +80,8 @@ def within_noise(report: ReportData) -> Iterator[Advice]:
             "noise",
             f"The gain over {name} is within the noise",
             f"It is {gain:.2g}, and {report.curve_metric} wobbles by "
-            f"{max(noise(best), noise(rival)):.2g} between reports. Train trials {best.id} and "
-            f"{rival.id} with a few seeds before you trust it.",
+            f"{max(noise(best), noise(rival)):.2g} between reports. Before you trust it, "
+            "have `lightning-hpo confirm` train the best few on fresh seeds.",
         )
 
 

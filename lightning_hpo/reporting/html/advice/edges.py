@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from lightning_hpo.core.goal import loss_sign
 from lightning_hpo.core.text import describe_value, told_apart
 from lightning_hpo.core.trial import Trial
+from lightning_hpo.reporting.doubts import CLEAR_GAP
 from lightning_hpo.reporting.html.advice.base import (
-    CLEAR_GAP,
     CLEAR_TREND,
     Advice,
     Change,
