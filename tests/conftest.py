@@ -7,6 +7,8 @@ import pytest
 import torch
 from sweeps import pause_at
 
+from lightning_hpo.runtime.view import project
+
 
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
@@ -18,6 +20,15 @@ def _one_thread_and_little_noise():
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
     logging.disable(logging.INFO)
+
+
+@pytest.fixture(autouse=True)
+def _tests_count_as_installed(monkeypatch):
+    """Or each sweep would copy this folder, and each trial get a view of it."""
+    is_the_users, tests = project._is_the_users, Path(__file__).resolve().parent
+    monkeypatch.setattr(
+        project, "_is_the_users", lambda at: not Path(at).is_relative_to(tests) and is_the_users(at)
+    )
 
 
 @pytest.fixture

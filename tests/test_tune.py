@@ -88,6 +88,7 @@ def test_a_trial_saves_and_finds_its_own_checkpoints_and_leaves_the_users_alone(
 
 
 def test_resuming_every_trial_from_an_old_run_is_refused():
+    Path("old.ckpt").touch()
     with pytest.raises(SweepError, match=r"told to resume from old\.ckpt"):
         here(lambda _: pl.Trainer(max_epochs=1).fit(Regressor(), ckpt_path="old.ckpt"))
 

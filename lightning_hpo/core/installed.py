@@ -19,10 +19,10 @@ def is_users(module: ModuleType) -> bool:
     """Whether it is neither installed nor ours. A library installed as editable is the user's."""
     names = vars(module)
     path = names.get("__file__")
-    if not isinstance(path, str) or names["__name__"].partition(".")[0] == "lightning_hpo":
+    if not isinstance(path, str) or path.startswith(LIBRARY_FOLDERS):
         return False
     # Some of torch's modules have a bare name for their file.
-    return Path(path).is_absolute() and not path.startswith(LIBRARY_FOLDERS)
+    return Path(path).is_absolute() and names["__name__"].partition(".")[0] != "lightning_hpo"
 
 
 def users_modules() -> list[ModuleType]:

@@ -109,7 +109,7 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
 
 def copy_project(spec: SweepSpec, copy: Path) -> Project:
     words = spec.job.program.command_words
-    return Project.take(copy, sys.path, words, spec.shared_paths, spec.output_directory)
+    return Project.take(copy, (), words, spec.shared_paths, spec.output_directory)
 
 
 def _check(
