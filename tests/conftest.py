@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from sweeps import pause_at
+from sweeps import FOLDER, events, pause_at
 
 from lightning_hpo.runtime.view import project
 
@@ -53,3 +53,12 @@ def pausing_at_steps_1_and_3(monkeypatch):
 def letting_go_at_steps_1_and_3(monkeypatch):
     """As if there were no memory for waiting, so that every trial goes on in a new process."""
     pause_at((1, 3), monkeypatch, lets_go=True)
+
+
+@pytest.fixture
+def show_the_sweep(importable_tests):
+    """For pytest to print if the test fails, on a machine where nobody can look afterwards."""
+    yield
+    for kind in ("start", "cut", "end", "notice") if FOLDER.exists() else ():
+        for event in events(kind):
+            print(str(event)[:1500])

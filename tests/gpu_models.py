@@ -1,6 +1,6 @@
-"""Models for the tests on a GPU, real or fake."""
+"""Models and helpers for the tests on a GPU, real or fake."""
 
-import ctypes
+import itertools
 import json
 import os
 import time
@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 import torch
+from sweeps import events
 from torch.utils.data import DataLoader
 
-from lightning_hpo import current_trial
+from lightning_hpo import current_trial, tune
 
 IS_FAKE = "libfake" in os.environ.get("LD_PRELOAD", "")
+_KEPT = []
 
 
 def allocate(mb, device="cuda"):
@@ -33,22 +35,24 @@ def notes(folder, trial_id):
 class Ballast(pl.LightningModule):
     """Takes memory and time. Its metric comes from the host, since fake kernels do nothing.
 
-    Each batch holds `mb`, spends `idle` seconds on the host and, on the fake, `busy` on the GPU.
+    It keeps `kept_mb` throughout. Each batch holds `mb` more, and takes `idle` seconds.
     """
 
     def __init__(
-        self, lr: float = 0.1, mb: int = 1, batches: int = 2, idle: float = 0.0, busy: float = 0.0
+        self, lr: float = 0.1, mb: int = 1, batches: int = 2, idle: float = 0.0, kept_mb: int = 0
     ):
         super().__init__()
         self.save_hyperparameters()
         self.layer = torch.nn.Linear(4, 1)
 
+    def on_fit_start(self):
+        _KEPT.append(allocate(self.hparams.kept_mb, self.device))
+
     def training_step(self, batch):
         ballast = allocate(self.hparams.mb, self.device)
         time.sleep(self.hparams.idle)
-        if self.hparams.busy:
-            ctypes.CDLL("libcuda.so.1").fake_compute(ctypes.c_double(self.hparams.busy))
         del ballast
+        torch.cuda.empty_cache()  # or a small tensor would split the cached block
         return self.layer(batch).sum()
 
     def validation_step(self, batch):
@@ -75,3 +79,24 @@ def ballast_config(epochs=2, trainer=None, **arguments):
     options = {"max_epochs": epochs, "logger": False, "enable_checkpointing": False}
     model = {"class_path": "gpu_models.Ballast", "init_args": arguments}
     return {"model": model, "trainer": options | (trainer or {})}
+
+
+def tune_grid(train, values, **options):
+    """The results in trial order."""
+    space = {"x": {"type": "category", "values": values}}
+    results = tune(train, space, sampler="grid", experiment_name="sweep", **{"gpus": 0} | options)
+    return sorted(results, key=lambda result: result["trial_id"])
+
+
+def statuses(results):
+    return [result["status"] for result in results]
+
+
+def most_at_once(gpu=0):
+    starts = [event for event in events("start") if gpu in event["gpus"]]
+    there = {event["trial"] for event in starts}
+    changes = [(event["time"], 1) for event in starts]
+    changes += [
+        (event["time"], -1) for event in events("end") + events("cut") if event["trial"] in there
+    ]
+    return max(itertools.accumulate(change for _, change in sorted(changes)))

@@ -1,6 +1,5 @@
 """These need a GPU, and skip without one. Those that need no real kernels also run on the fake."""
 
-import itertools
 import subprocess
 import sys
 import textwrap
@@ -11,39 +10,26 @@ from pathlib import Path
 import pytest
 import pytorch_lightning as pl
 import torch
-from gpu_models import IS_FAKE, allocate, ballast_config, note, notes
+from gpu_models import (
+    IS_FAKE,
+    allocate,
+    ballast_config,
+    most_at_once,
+    note,
+    notes,
+    statuses,
+    tune_grid,
+)
 from sweeps import FOLDER, categories, config_for, events, pause_at, run_grid
 
-from lightning_hpo import report, tune
+from lightning_hpo import report
 
-pytestmark = pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU"),
+    pytest.mark.usefixtures("show_the_sweep"),
+]
 needs_kernels = pytest.mark.skipif(IS_FAKE, reason="needs a real GPU")
 ON_GPU = {"gpus": 0}
-
-
-@pytest.fixture(autouse=True)
-def _show_the_sweep(importable_tests):
-    """For pytest to print if the test fails."""
-    yield
-    for kind in ("start", "cut", "end", "notice") if FOLDER.exists() else ():
-        for event in events(kind):
-            print(str(event)[:1500])
-
-
-def statuses(results):
-    return [result["status"] for result in results]
-
-
-def most_at_once():
-    changes = [(event["time"], 1) for event in events("start")]
-    changes += [(event["time"], -1) for kind in ("end", "cut") for event in events(kind)]
-    return max(itertools.accumulate(change for _, change in sorted(changes)))
-
-
-def tune_grid(train, values, **options):
-    space = {"x": {"type": "category", "values": values}}
-    results = tune(train, space, sampler="grid", gpus=0, experiment_name="sweep", **options)
-    return sorted(results, key=lambda result: result["trial_id"])
 
 
 def test_the_driver_behaves_as_we_assume():

@@ -1,10 +1,11 @@
-"""What Python does as it exits, for a fork that leaves through `os._exit`."""
+"""Python's private names: what it does as it exits, and what it hands to a spawned process."""
 
 from __future__ import annotations
 
 import atexit
 import gc
 import io
+import multiprocessing
 import threading
 import weakref
 from contextlib import suppress
@@ -24,3 +25,8 @@ def run_exit_steps() -> None:
         if issubclass(type(thing), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
             with suppress(OSError, ValueError):
                 thing.flush()
+
+
+def send_to_spawned_processes(thing: object) -> None:
+    """Have each process that `multiprocessing` spawns unpickle this before its own target."""
+    multiprocessing.current_process()._config["lightning_hpo"] = thing  # type: ignore[attr-defined]

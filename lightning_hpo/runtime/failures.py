@@ -33,9 +33,9 @@ def diagnose(error: BaseException, task: Task, accelerator: Accelerator) -> Ende
     if isinstance(error, CommandFailed):
         if error.code < 0:
             return Ended.by_exit(error.code)
-        return _with_output(f"The command exited with code {error.code}.", output)
+        return _with_output(f"The command exited with code {error.code}.", output, accelerator)
     if isinstance(error, SystemExit):
-        return _with_output(f"The code exited early, with {error!r}.", output)
+        return _with_output(f"The code exited early, with {error!r}.", output, accelerator)
     text = "".join(traceback.format_exception(type(error), error, _users_frames(error)))
     fault, usage = accelerator.diagnose(error), None
     if fault is not None:
@@ -56,9 +56,9 @@ def _package_of(entry: TracebackType) -> str:
     return str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _with_output(problem: str, output: Path) -> Ended:
+def _with_output(problem: str, output: Path, accelerator: Accelerator) -> Ended:
     """An exit has no traceback, so what was printed last has to tell the cause."""
     with suppress(OSError, IndexError):
         lines = output.read_text(errors="replace").splitlines()[-_LINES_OF_OUTPUT:]
         problem += f" It last printed: {lines[-1]}" + "".join(f"\n  {line}" for line in lines)
-    return Ended(Outcome.FAILED, problem)
+    return Ended(Outcome.FAILED, problem, device_fault=accelerator.diagnose(RuntimeError(problem)))

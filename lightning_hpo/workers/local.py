@@ -47,9 +47,12 @@ class LocalWorkers(MachineWorkers):
         self._review_at = 0.0
 
     def _ask(self, request: FindGpus | Check) -> Any:
-        if isinstance(request, Check):  # the first trials' processes get ready meanwhile
-            self._supervisor.keep_spares(self._packer.spares(), self.ranks)
-        return self._supervisor.ask(request)
+        if isinstance(request, FindGpus):
+            return self._supervisor.ask(request)
+        # The first trials' processes get ready meanwhile.
+        self._supervisor.keep_spares(self._packer.spares(), self.ranks)
+        # The check imports the user's modules, which may use a GPU as they load.
+        return self._supervisor.ask(request, self._packer.roomiest_gpus())
 
     def start(self, task: Task) -> None:
         placement = self._placements[task.trial_id]

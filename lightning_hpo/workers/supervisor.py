@@ -68,10 +68,10 @@ class Supervisor:
         self._is_closed = False
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def ask(self, request: FindGpus | Check) -> Any:
+    def ask(self, request: FindGpus | Check, gpus: tuple[Gpu, ...] | None = None) -> Any:
         """In a process that is then thrown away. One that dies answers `Ended`."""
         for _ in range(_TRIES):
-            group = self._launch(None if isinstance(request, FindGpus) else (), ranks=1)
+            group = self._launch(gpus, ranks=1)
             group.assign(request)
             answer = self._answer_of(group)
             if not (isinstance(answer, Ended) and answer.outcome is Outcome.KILLED):

@@ -20,6 +20,7 @@ from typing import Any
 
 import cloudpickle
 
+from lightning_hpo.compat.interpreter import send_to_spawned_processes
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.installed import users_modules
 
@@ -65,7 +66,29 @@ class Pickled:
                     setattr(module, key, value)
         thing, _, from_main = pickle.loads(self._stream, buffers=self._buffers)
         vars(sys.modules["__main__"]).update(from_main)  # where checkpoints name them
+        # The trial's function is left out, since it often refers to all the data.
+        helpers = {name: each for name, each in from_main.items() if each is not thing}
+        send_to_spawned_processes(_MainDefinitions(helpers))
         return thing
+
+
+class _MainDefinitions:
+    """A spawned process, such as a loader's worker, cannot import the caller's `__main__`.
+
+    Unpickling this defines its classes and functions there.
+    """
+
+    def __init__(self, definitions: dict[str, Any]) -> None:
+        self._definitions = definitions
+
+    def __getstate__(self) -> bytes:
+        file = io.BytesIO()
+        _Pickler(file, protocol=5).dump(self._definitions)
+        return file.getvalue()
+
+    def __setstate__(self, state: bytes) -> None:
+        self._definitions = pickle.loads(state)
+        vars(sys.modules["__main__"]).update(self._definitions)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

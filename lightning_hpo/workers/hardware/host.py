@@ -47,8 +47,6 @@ class Host:
 
     def oom_kills(self) -> int:
         """How many processes the kernel has killed for memory, in any cgroup."""
-        with suppress(OSError, KeyError):
-            return int(_counters(Path("/proc/vmstat"))["oom_kill"])
         return 0
 
     @staticmethod
@@ -65,13 +63,19 @@ class Host:
             _variable("SLURM_MEM_PER_CPU") * _variable("SLURM_CPUS_ON_NODE"),
         )
         total_mb, threads = min(enforced_mb, granted_mb), _variable("OMP_NUM_THREADS")
-        return _ThisHost(cores, total_mb, threads, groups, granted_mb < enforced_mb)
+        return _ThisHost(cores, total_mb, threads, groups, granted_mb < enforced_mb, root)
 
 
 @dataclass(frozen=True)
 class _ThisHost(Host):
     groups: tuple[_MemoryGroup, ...] = ()
     counts_own_memory: bool = False  # under a SLURM that has no cgroup to count it
+    root: Path = Path("/")
+
+    def oom_kills(self) -> int:
+        with suppress(OSError, KeyError):
+            return int(_counters(self.root / "proc/vmstat")["oom_kill"])
+        return 0
 
     def available_mb(self) -> float:
         amounts = [psutil.virtual_memory().available / MB]

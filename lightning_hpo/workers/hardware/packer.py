@@ -52,6 +52,9 @@ class Packer:
         """The first lines that a sweep prints."""
         return self._slots.describe()
 
+    def roomiest_gpus(self) -> tuple[Gpu, ...]:
+        return max(self._devices, key=lambda device: device.first_mb).gpus
+
     def has_room(self) -> bool:
         """Whether a new trial could start, at once or when some waiting trials have gone."""
         if len(self._queue) >= self._slots.free():
@@ -140,7 +143,7 @@ class Packer:
         if fault is DeviceFault.UNUSABLE:
             return self._retries.after_device_fault(trial_id, device, self._now)
         device.measured_at = self._now
-        return self._retries.after_running_short(trial_id, device, usage or Usage())
+        return self._retries.after_running_short(trial_id, device, usage)
 
     def must_start_again(self, trial_id: int, usage: Usage) -> bool:
         """Whether the trial has been refused memory that it would have had alone.

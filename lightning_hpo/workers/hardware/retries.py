@@ -24,10 +24,12 @@ class Retries:
         self._devices, self._needs, self._notices = devices, needs, notices
         self._tries: Counter[int] = Counter()
 
-    def after_running_short(self, trial_id: int, device: Device, usage: Usage) -> bool:
+    def after_running_short(self, trial_id: int, device: Device, usage: Usage | None) -> bool:
         """False only if the trial is too large for the user's limit, or for any device alone."""
         resident, limit_mb = device.residents[trial_id], self._needs.limit_mb
         largest_mb = max(max(each.first_mb, each.capacity_mb) for each in self._devices)
+        if usage is None:  # the process could not be measured
+            usage = Usage(free_mb=device.first_mb if resident.is_alone else 0.0)
         had_mb = 0.0 if usage.free_mb is None else usage.held_mb + usage.free_mb
         had_mb = min(had_mb, resident.cap_mb or math.inf)
         was_alone = resident.is_alone
