@@ -133,7 +133,9 @@ def test_a_script_keeps_its_settings_but_not_its_devices(command):
     assert statuses(results) == ["completed", "failed"]
     assert results[0]["eval_stats"]["combined"]["on_gpu"] == 1
     assert "out of memory" in results[1]["error"]
-    assert any("asks for devices=[1]" in event["text"] for event in events("notice"))
+    notices = " ".join(event["text"] for event in events("notice"))
+    assert "asks for devices=[1]" in notices
+    assert "sets CUDA_VISIBLE_DEVICES" in notices
 
 
 def test_functions_that_fork_or_catch_out_of_memory_errors():

@@ -29,6 +29,7 @@ from lightning_hpo.runtime.messages import (
     Told,
 )
 from lightning_hpo.runtime.output_log import OutputLog, silence
+from lightning_hpo.runtime.pinning import early_notices
 from lightning_hpo.runtime.view import View, prepare_process
 from lightning_hpo.storage.checkpoints import TrialFiles
 
@@ -148,6 +149,8 @@ def join() -> None:
         role.gpus or (), ticket.rank, role.ranks, notify=lambda text: channel.send(Told(text))
     )
     _for_ever.enter_context(accelerator.claim())
+    for text in early_notices:
+        channel.send(Told(text))
     view = View(start.task.project, start.task.directory)
     view.join()
     session = Session(job, start, channel, accelerator, view, ticket.rank, role.ranks)

@@ -20,6 +20,7 @@ from lightning_hpo.core.errors import SweepError
 from lightning_hpo.current import TRIAL_VARIABLE
 from lightning_hpo.runtime.channel import Ticket
 from lightning_hpo.runtime.job import THREAD_VARIABLES, Job
+from lightning_hpo.runtime.pinning import PINNED_VARIABLE
 from lightning_hpo.runtime.server import Fork, ImportAhead, Reap
 
 # With any of these, Lightning would take a trial for one rank of somebody else's job.
@@ -28,6 +29,7 @@ _CLUSTER_VARIABLES = (
     *("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"),
     *("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"),
     *("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_SIZE", TRIAL_VARIABLE),
+    PINNED_VARIABLE,
 )
 _IMPORTS_TO_LEARN = 2  # what only one trial imports may belong to its parameters
 _kept_servers: ContextVar[list[_Server] | None] = ContextVar("kept_servers", default=None)

@@ -17,7 +17,7 @@ from lightning_hpo.runtime.accelerators.meters import (
     HostMeter,
     MpsMemory,
 )
-from lightning_hpo.runtime.accelerators.variables import pinned
+from lightning_hpo.runtime.pinning import pinned
 from lightning_hpo.runtime.placement import DeviceFault, Gpu, Usage, device_variables
 
 _GPU_ACCELERATORS = ("auto", "gpu", "cuda", "mps")

@@ -38,6 +38,14 @@ from lightning_hpo.runtime.options.patching import Adapter, Patch, adapting
 
 __all__ = ["CommandLine", "environment_for", "passing_values"]
 
+# Building one of these joins the trial. Lightning's entry point comes after it has chosen devices.
+_TRAINERS = {
+    "transformers.trainer": "Trainer",
+    "pytorch_lightning.trainer.trainer": "Trainer",
+    "lightning.pytorch.trainer.trainer": "Trainer",
+    "lightning_fabric.fabric": "Fabric",
+    "lightning.fabric.fabric": "Fabric",
+}
 _VARIABLE = "LIGHTNING_HPO_VALUES"
 _USAGE_ERROR = 2  # the exit code of all these libraries
 _ADAPTERS: dict[str, Adapter[CommandLine]] = {
@@ -113,8 +121,7 @@ def watch_from_the_start() -> None:
     line.on_problem = _tell_the_sweep
     _from_the_start.append(line)
     sys.excepthook = functools.partial(_show_root_exception, sys.excepthook)
-    # Unlike Lightning, Hugging Face's Trainer has no entry point through which to join the trial.
-    _until_exit.enter_context(adapting({"transformers.trainer": _joining}, None))
+    _until_exit.enter_context(adapting(dict.fromkeys(_TRAINERS, _joining), None))
 
 
 def _show_root_exception(
@@ -136,4 +143,4 @@ def _joining(module: ModuleType, _: None) -> list[Patch]:
         current.join_trial()
         original(*arguments, **keywords)
 
-    return [Patch(module.Trainer, "__init__", create)]
+    return [Patch(getattr(module, _TRAINERS[module.__name__]), "__init__", create)]

@@ -8,6 +8,7 @@ _here = os.path.dirname(__file__)  # noqa: PTH120
 sys.path[:] = [path for path in sys.path if path != _here]
 
 if importlib.util.find_spec("lightning_hpo"):  # a shell script may run any Python
+    importlib.import_module("lightning_hpo.runtime.pinning").pin_from_the_start()
     importlib.import_module("lightning_hpo.runtime.view").join_from_the_start()
     importlib.import_module("lightning_hpo.runtime.options").watch_from_the_start()
 

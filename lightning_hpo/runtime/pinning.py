@@ -1,12 +1,22 @@
-"""Keeps the variables that choose a trial's GPUs as the sweep set them."""
+"""Keeps the variables that choose a trial's GPUs as the sweep set them. It imports no torch."""
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 _NO_DEVICES = ("", "-1")
+PINNED_VARIABLE = "LIGHTNING_HPO_DEVICES"  # for the Pythons that a trial's shell script starts
+_until_exit = ExitStack()
+early_notices: list[str] = []  # from before this process joined its trial
+
+
+def pin_from_the_start() -> None:
+    """In a Python under a shell script, before any of the user's code."""
+    variables = json.loads(os.environ[PINNED_VARIABLE])
+    _until_exit.enter_context(pinned(variables, early_notices.append))
 
 
 @contextmanager
@@ -37,9 +47,13 @@ def pinned(variables: Mapping[str, str], notify: Callable[[str], None]) -> Itera
             for name in list(self):
                 del self[name]
 
-    os.environ.update(variables)
+    if PINNED_VARIABLE not in os.environ:
+        os.environ.update(variables)
+        os.environ[PINNED_VARIABLE] = json.dumps(variables)
     # The class is changed, not the object, which `from os import environ` may have taken.
     os.environ.__class__ = PinnedEnvironment
+    for name, value in variables.items():  # a shell script may have changed them
+        os.environ[name] = os.environ.get(name, value)
     try:
         yield
     finally:
