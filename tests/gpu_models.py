@@ -32,6 +32,14 @@ def notes(folder, trial_id):
     return list(map(json.loads, lines))
 
 
+def is_first_time(name):
+    """Whether no trial of this sweep has yet asked with this name."""
+    mark = current_trial().folder.parent / name
+    is_first = not mark.exists()
+    mark.touch()
+    return is_first
+
+
 class Ballast(pl.LightningModule):
     """Takes memory and time. Its metric comes from the host, since fake kernels do nothing.
 

@@ -8,13 +8,22 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import fake_gpu
 import pytest
 import torch
-from fake_gpu import driver, in_fork
-from gpu_models import allocate, ballast_config, most_at_once, note, notes, statuses, tune_grid
+from gpu_models import (
+    allocate,
+    ballast_config,
+    is_first_time,
+    most_at_once,
+    note,
+    notes,
+    statuses,
+    tune_grid,
+)
 from sweeps import FOLDER, categories, events, finish, pause_at, run_grid, start, write_sweep
 
-from lightning_hpo import current_trial, report
+from lightning_hpo import report
 from lightning_hpo.workers.hardware import Host
 from lightning_hpo.workers.local import LocalWorkers
 
@@ -29,13 +38,6 @@ def gpus_of(trial_id):
 
 def notices():
     return "\n".join(event["text"] for event in events("notice"))
-
-
-def is_first_time(name):
-    mark = current_trial().folder.parent / name
-    is_first = not mark.exists()
-    mark.touch()
-    return is_first
 
 
 def test_exclusive_and_old_cards_under_a_module_that_picks_its_own(machine, monkeypatch, capsys):
@@ -90,7 +92,7 @@ def test_four_gpus_with_waiting_trials_retries_a_kill_and_a_card_that_breaks(mac
         if x == 11 and is_first_time("short"):
             raise RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED")
         if x == 12 and is_first_time("broken"):
-            driver.fake_break(driver.fake_current_gpu())
+            fake_gpu.driver.fake_break(fake_gpu.driver.fake_current_gpu())
         for epoch in range(1, 4):
             weights[:1].add_(1)
             report(x + 1 / epoch, horizon=3)
@@ -103,7 +105,7 @@ def test_four_gpus_with_waiting_trials_retries_a_kill_and_a_card_that_breaks(mac
     assert {event["gpus"][0] for event in events("start")} == {0, 1, 2, 3}
     assert {9, 10, 11, 12} <= {event["trial"] for event in events("cut")}
     assert any(event.get("woken") for event in events("start"))
-    assert [driver.fake_processes(gpu) for gpu in range(4)] == [0] * 4
+    assert fake_gpu.in_fork(lambda: sum(map(fake_gpu.driver.fake_processes, range(4)))) == 0
 
 
 def test_waiting_trials_make_way_under_the_default_search(machine):
@@ -125,10 +127,10 @@ def test_each_gpu_is_packed_while_its_own_rate_rises(machine, monkeypatch):
 
     def train(parameters):
         optimizer = torch.optim.SGD([torch.ones(1, device="cuda", requires_grad=True)])
-        is_saturated = driver.fake_current_gpu() == saturated
+        is_saturated = fake_gpu.driver.fake_current_gpu() == saturated
         cost = 1 + parameters["x"] % 2  # which must not pass for contention
         for _ in range(60 // cost):
-            driver.fake_compute(cost * (0.1 if is_saturated else 0.005))
+            fake_gpu.driver.fake_compute(cost * (0.1 if is_saturated else 0.005))
             time.sleep(cost * (0 if is_saturated else 0.1))
             optimizer.step()
         return 0.0
@@ -152,7 +154,7 @@ def test_a_library_that_starts_cuda_as_it_loads_under_mig(machine, monkeypatch):
         import like_deepspeed
 
         allocate(1)
-        return 10 * like_deepspeed.GPUS + driver.fake_current_gpu()
+        return 10 * like_deepspeed.GPUS + fake_gpu.driver.fake_current_gpu()
 
     results = tune_grid(train, list(range(5)), num_workers=1)
     assert [result["metric_score"] for result in results] == [11] * 5
@@ -171,7 +173,7 @@ def test_the_serial_executor_leaves_no_cap(machine):
         allocate(7000, "cuda:1")
         return statuses(results), os.environ.get("CUDA_VISIBLE_DEVICES")
 
-    assert in_fork(caller) == (["completed", "failed"], None)
+    assert fake_gpu.in_fork(caller) == (["completed", "failed"], None)
 
 
 def test_an_old_driver_is_named(machine):
