@@ -33,8 +33,8 @@ def notes(folder, trial_id):
 
 
 def is_first_time(name):
-    """Whether no trial of this sweep has yet asked with this name."""
-    mark = current_trial().folder.parent / name
+    """Whether no trial on this fake machine has yet asked with this name."""
+    mark = Path(f"{os.environ['FAKE_LEDGER']}.{name}")
     is_first = not mark.exists()
     mark.touch()
     return is_first

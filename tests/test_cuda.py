@@ -155,15 +155,15 @@ def test_functions_that_fork_or_catch_out_of_memory_errors():
     assert [result["metric_score"] for result in results] == [0, 0, 0]
 
 
-@needs_kernels
 def test_each_trial_is_compiled_and_later_ones_find_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path.with_suffix(".cache")))
+    device = "cpu" if IS_FAKE else "cuda"
 
     def train(parameters):
-        layer = torch.nn.Linear(8, 8).cuda()
+        layer = torch.nn.Linear(8, 8, device=device)
         optimizer = torch.optim.SGD(layer.parameters(), parameters["x"])
         loss_of = torch.compile(lambda inputs: layer(inputs).relu().mean(), fullgraph=True)
-        loss = loss_of(torch.ones(4, 8, device="cuda"))
+        loss = loss_of(torch.ones(4, 8, device=device))
         loss.backward()
         optimizer.step()
         counters = torch._dynamo.utils.counters

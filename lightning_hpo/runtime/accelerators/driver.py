@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 
 import torch
@@ -21,6 +22,8 @@ def _load() -> ctypes.CDLL | None:
 
 def create_context(ordinal: int) -> None:
     """Make the context that torch will use. If that fails, torch meets the error and raises it."""
+    # Older releases of torch set this as they start CUDA, or every kernel is loaded into the GPU.
+    os.environ.setdefault("CUDA_MODULE_LOADING", "LAZY")
     driver = _load()
     device, context = ctypes.c_int(), ctypes.c_void_p()
     if driver and driver.cuInit(0) == 0 and driver.cuDeviceGet(ctypes.byref(device), ordinal) == 0:
