@@ -1,9 +1,10 @@
 """`lightning-hpo tune` with no file, against Optuna's default with the race's hand-written spaces.
 
-    python -m benchmarks.tune_command results/tune --seeds 3 --seconds 60
+    python -m benchmarks.tune_command results/tune
 
 Each search has one worker, and ends when its processes have used that many CPU seconds, start-up
-included. So the result holds on a busy machine. Runs that the folder already holds are kept.
+included. Two run at a time, which takes under 8 minutes on 2 cores. Runs that the folder already
+holds are kept.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,12 +36,13 @@ def command_for(contestant, task, seed):
     return [sys.executable, "-m", "lightning_hpo", "tune", *options, "--", *script]
 
 
-def cpu_seconds(process, seconds_by_pid):
-    """Of all its descendants, including those that have ended."""
+def cpu_seconds(process):
+    """Of all its descendants. The time of one that has ended is in its parent's account."""
+    seconds = 0.0
     for each in [process, *process.children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):
-            seconds_by_pid[each.pid] = sum(each.cpu_times()[:2])
-    return sum(seconds_by_pid.values())
+            seconds += sum(each.cpu_times()[:4])
+    return seconds
 
 
 def run(contestant, task, seed, seconds, data, log):
@@ -49,14 +52,14 @@ def run(contestant, task, seed, seconds, data, log):
         project.mkdir()
         command = command_for(contestant, task, seed)
         variables = environment(RACE_DATA=data, RACE_RECORD=record)
-        clock, seconds_by_pid = [(time.time(), 0.0)], {}
+        clock = [(time.time(), 0.0)]
         process = psutil.Popen(command, cwd=project, env=variables, stdout=log, stderr=log)
         try:
             while clock[-1][1] < seconds:
-                time.sleep(0.1)
+                time.sleep(0.25)
                 if process.poll() is not None:
                     raise subprocess.CalledProcessError(process.returncode, command)
-                clock.append((time.time(), cpu_seconds(process, seconds_by_pid)))
+                clock.append((time.time(), max(cpu_seconds(process), clock[-1][1])))
         finally:
             kill_family(process)
         rows = np.loadtxt(record, delimiter=",", ndmin=2)
@@ -68,7 +71,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--seconds", type=int, default=35)
+    parser.add_argument("--jobs", type=int, default=2, help="searches at a time")
     parser.add_argument("--tasks", nargs="+", default=list(ALL_TASKS), choices=list(ALL_TASKS))
     parser.add_argument("--only", choices=[scoring.OURS, PEER], help="run one side, with no table")
     arguments = parser.parse_args()
@@ -79,12 +83,19 @@ def main():
             torch.save(ALL_TASKS[task].load_data(), folder / f"{task}.pt")
     contestants = [arguments.only] if arguments.only else [scoring.OURS, PEER]
     runs = {task: {contestant: [] for contestant in contestants} for task in arguments.tasks}
-    for seed, task, contestant in itertools.product(range(arguments.seeds), runs, contestants):
+    cases = list(itertools.product(range(arguments.seeds), runs, contestants))
+
+    def rows_of(case):
+        seed, task, contestant = case
         path = folder / f"{task}.{contestant}.{seconds}s.{seed}.npy"
         if not path.exists():
             with path.with_suffix(".log").open("w") as log:
                 np.save(path, run(contestant, task, seed, seconds, folder, log))
-        runs[task][contestant].append(np.load(path))
+        return np.load(path)
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        for (_, task, contestant), rows in zip(cases, pool.map(rows_of, cases), strict=True):
+            runs[task][contestant].append(rows)
     if not arguments.only:
         print(scoring.table(runs, seconds))
 

@@ -140,7 +140,7 @@ def test_hugging_faces_trainer_is_followed_paused_and_stopped(monkeypatch):
     assert {event["horizon"] for event in events("report")} == {len(good["curve"])}
     assert any(event["trial"] == good["trial_id"] for event in events("pause"))
     assert diverged["status"] == "stopped"
-    assert "lm_head.weight" in torch.load("results/sweep/best.ckpt")["state_dict"]
+    assert "lm_head.weight" in torch.load("results/sweep/best.ckpt")
     assert not Path("out").exists()
 
 
