@@ -8,7 +8,6 @@ source, if that has as many settings and the same goal. Figures are speed-ups ov
 
 import argparse
 import itertools
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +25,14 @@ def cold_and_warm(source, target, seed):
         return studies[-1]
 
     Replay(source, remembered, seed + 1000).regrets(1)
-    earlier = [trial.parameters for trial in ranked(studies[0].trials)]
-    searches = (Study, partial(Study, earlier=earlier))
-    return [Replay(target, search, seed).regrets(1) for search in searches]
+    earlier = ranked(studies[0].trials)
+
+    def warm(*arguments, **options):
+        study = Study(*arguments, earlier=[each.parameters for each in earlier], **options)
+        study.learn_from(earlier)
+        return study
+
+    return [Replay(target, search, seed).regrets(1) for search in (Study, warm)]
 
 
 def main():
