@@ -83,7 +83,7 @@ class Replay:
         return [self.study(means, budget // self.count) for budget in BUDGETS]
 
     def wilcoxon(self):
-        """As in Optuna's tutorial: the seeds in a random order, and a pruned trial gives its mean."""
+        """The seeds come in a random order, and a pruned trial gives its mean so far."""
         kind = optuna.samplers.RandomSampler if self.is_random else optuna.samplers.TPESampler
         study = optuna.create_study(
             direction="maximize",

@@ -105,6 +105,7 @@ def hyperopt(
         trials = sweep.run()
     parent = Path(output_directory).expanduser()
     results = Results(trials, sweep.executor.metric, getattr(sweep.executor, "folder", parent))
+    results.recipe = getattr(sweep.executor, "recipe", None)
     if not skip_save_hyperopt_statistics:
         share_statistics(parent, results.folder, sweep.settings(), trials)
     results.recipe = getattr(sweep.executor, "recipe", None)

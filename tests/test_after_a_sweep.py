@@ -10,9 +10,9 @@ from statistics import fmean
 import pytest
 import torch
 import yaml
-from sweeps import FOLDER, events, finish, start, wait_until
+from sweeps import FOLDER, categories, config_for, events, finish, run_grid, start, wait_until
 
-from lightning_hpo import SweepError, confirm, current_trial, load, report, tune
+from lightning_hpo import SerialExecutor, SweepError, confirm, current_trial, load, report, tune
 from lightning_hpo.cli import main
 from lightning_hpo.storage.journal import JOURNAL
 
@@ -74,6 +74,23 @@ def test_repeats_over_folds_in_a_space_that_changes():
     assert {each["parameters"]["x"] for each in results[2:]} == {0, 8}
 
 
+def test_a_configs_repeat_is_the_run_that_its_seed_gives():
+    def sweep(**arguments):
+        return run_grid(config_for(epochs=1), categories(lr=[0.1]), SerialExecutor, arguments)[0]
+
+    first, second = (run["metric_score"] for run in sweep(repeat=2)["runs"])
+    assert first != second == sweep(random_seed=43)["metric_score"]
+
+
+def test_a_function_with_much_data_and_no_chance_in_it(monkeypatch, capsys):
+    monkeypatch.setattr("lightning_hpo.sweep.recipe._MOST_MB", 0)
+    results = tune(lambda parameters: parameters["x"], options(1), **QUICK)
+    with pytest.raises(SweepError, match="pass what `tune`"):
+        confirm(FOLDER)
+    assert confirm(results, seeds=5)[0]["confirmed"]["scores"] == [1, 1]
+    assert "--seed-option" in capsys.readouterr().out
+
+
 SCRIPT = """
 import argparse, os, random, time
 import lightning_hpo
@@ -91,7 +108,7 @@ lightning_hpo.report(given.x + 1, horizon=2)
 """
 
 
-def test_a_script_is_stopped_resumed_and_confirmed(tmp_path_factory, monkeypatch, capsys):
+def test_a_script_is_stopped_and_confirmed(tmp_path_factory, monkeypatch):
     hold = tmp_path_factory.mktemp("outside") / "hold"
     hold.touch()
     monkeypatch.setenv("HOLD", str(hold))
@@ -112,8 +129,6 @@ def test_a_script_is_stopped_resumed_and_confirmed(tmp_path_factory, monkeypatch
     assert main(["stop", "results"]) == 1
 
     hold.unlink()
-    assert main(["confirm", "results", "--seeds=4"]) == 0
-    assert "--seed-option" in capsys.readouterr().out
     assert main(["confirm", "results", "--seeds=2", "--seed-option=seed"]) == 0
     expected = [1 + random.Random(seed).random() for seed in (1042, 1043)]
     assert load(FOLDER)[0]["confirmed"]["scores"] == expected

@@ -89,6 +89,7 @@ class SweepStarted(Event):
     source: str = ""  # a digest of the user's modules
     function_digest: str = _optional("")  # of `tune`'s function and the constants that it uses
     argv: list[str] | None = _optional(None)  # the command that started the sweep
+    confirms: Sequence[int] = _optional(())  # in a confirmation: the sweep's trials, in its order
 
     def as_dict(self) -> dict[str, Any]:
         return super().as_dict() | {"hyperopt": self.hyperopt.as_dict()}

@@ -139,6 +139,11 @@ class SweepState:
         """Whether these are runs that were launched by hand."""
         return self.header is not None and self.header.id is None
 
+    def original_id(self, trial: Trial) -> int:
+        """Of a configuration's first run or, in a confirmation, of its trial in the sweep."""
+        first = trial.id if trial.origin.repeat_of is None else trial.origin.repeat_of
+        return self.header.confirms[first] if self.header and self.header.confirms else first
+
     def copy_trials(self) -> list[Trial]:
         """For `Study.restore`, which goes on to change them."""
         return [
@@ -172,10 +177,7 @@ class SweepState:
                 self._end(event)
             case SweepStarted():
                 self.header, self.outcome = event, None
-                seed = (event.config or {}).get("seed_everything", 0)
-                self.repeat = read_repeat(event.hyperopt.repeat, seed)
-                for trial in self.trials:  # a confirmation may go on with more seeds
-                    trial.repeat = self.repeat
+                self._take_repeat(event)
                 self.began = self.began or event.clock
                 if not self.spaces:
                     self.stated_space = event.hyperopt.parameters
@@ -193,6 +195,14 @@ class SweepState:
             case SweepClosed():
                 self.outcome = event.outcome
                 self.running.clear()
+
+    def _take_repeat(self, event: SweepStarted) -> None:
+        seed = (event.config or {}).get("seed_everything", 0)
+        self.repeat = read_repeat(event.hyperopt.repeat, seed)
+        if self.repeat is not None and event.confirms:
+            self.repeat = replace(self.repeat, first_seed=seed, is_confirmation=True)
+        for trial in self.trials:  # a confirmation may go on with more seeds
+            trial.repeat = self.repeat
 
     def _confirm(self, event: Confirmed) -> None:
         if event.identical and self.confirmed is not None and not self.confirmed.identical:

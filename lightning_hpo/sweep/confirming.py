@@ -70,7 +70,7 @@ class ConfirmationRun(SweepRun):
             time_limit=None,
             num_samples=None,
             constraints=(),
-            start_with=[trial.configuration for trial in self._candidates],
+            start_with=(),
             repeat=dict(self._repeat.values) or self._repeat.count,
         )
         spec = dataclasses.replace(
@@ -91,6 +91,7 @@ class ConfirmationRun(SweepRun):
             config=(self._state.header.config or {}) | {"seed_everything": self._repeat.seed_at(0)},
             hyperopt=self.spec.settings,
             source=str(project.taken_ns),
+            confirms=[trial.id for trial in self._candidates],
         )
         folder = newest(self._home, CONFIRM)
         state = SweepState.read(folder, keeps_metrics=False) if folder else SweepState()
@@ -102,13 +103,11 @@ class ConfirmationRun(SweepRun):
             sweep = PreparedSweep(self.spec, folder, header, state, self._study(), project)
             ids = ", ".join(str(trial.id) for trial in self._candidates)
             say(
-                f"{workers.describe()}\nTraining the sweep's trials {ids} on "
-                f"{counted(self._repeat.count, 'fresh seed')}, in {folder}\n"
-                "There they are numbered from 0, in that order."
+                f"{workers.describe()}\nTraining trials {ids} on "
+                f"{counted(self._repeat.count, 'fresh seed')}, in {folder}"
             )
             if state.trials:
-                for trial in state.trials:  # over folds, the journal does not imply their seeds
-                    trial.repeat = self._repeat
+                state.apply(dataclasses.replace(header, time=state.seconds))  # perhaps more seeds
                 take_up(sweep, has_scores=True, code_has_changed=False)
             for trial in self._candidates:
                 sweep.study.plan([trial.configuration], as_baseline=trial.is_baseline)
@@ -119,7 +118,7 @@ class ConfirmationRun(SweepRun):
         if before is None or repeat is None or repeat.count > self._repeat.count:
             return False
         return (
-            same_value(before.hyperopt.start_with, header.hyperopt.start_with)
+            before.confirms == header.confirms
             and repeat.values.keys() == self._repeat.values.keys()
             and (before.source, before.function_digest) == (header.source, header.function_digest)
             and not any(trial.state is State.FAILED for trial in state.trials)
@@ -145,8 +144,6 @@ class ConfirmationRun(SweepRun):
         identical = runs_are_identical([trial for trial in order if trial.can_be_repeated])
         if not identical and (order[0].missing_runs or not order[0].can_win):
             raise SweepError(f"No candidate had a whole run on each seed: {_problem(order[0])}")
-        firsts = sorted(trial.id for trial in order)
-        originals = dict(zip(firsts, self._candidates, strict=True))
         weights = saved_weights(folder, order[0])
         event = Confirmed(
             time=self._state.seconds,
@@ -154,7 +151,7 @@ class ConfirmationRun(SweepRun):
             seeds=[self._repeat.seed_at(index) or 0 for index in range(self._repeat.count)],
             candidates=[
                 {
-                    "trial": originals[trial.id].id,
+                    "trial": runs.original_id(trial),
                     "scores": list(map(_whole_score, trial.runs)),
                     "problem": _problem(trial),
                 }

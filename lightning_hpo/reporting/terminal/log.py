@@ -104,8 +104,13 @@ class EventLog:
         return []
 
     def _describe_end(self, trial: Trial) -> LogLine:
-        text = f"trial {trial.id} {trial.state}"
         sweep = self._progress.sweep
+        text = f"trial {trial.id} {trial.state}"
+        if trial.repeat is not None and trial.repeat.is_confirmation:
+            text = f"trial {sweep.original_id(trial)} on seed {trial.seed} {trial.state}"
+        elif trial.is_repeat:
+            run = f"run {trial.origin.run + 1} of trial {sweep.original_id(trial)}"
+            text = f"trial {trial.id}, {run}, {trial.state}"
         if trial.state is State.STOPPED and trial.values:
             text += f" after {sweep.details[trial.id].describe(trial.steps)}"
         if trial.fraction < 1:
@@ -117,6 +122,8 @@ class EventLog:
         why = Reasons(sweep.trials, sweep.details).of(trial, is_over=False)
         if trial.error:
             why = root_cause(trial.error)
+        elif trial.is_repeat:
+            why = trial.reason
         text, parameters, why = map(
             one_line, (text, describe_parameters(trial.parameters | trial.arguments), why or "")
         )
@@ -126,7 +133,8 @@ class EventLog:
 def describe_best(progress: SweepProgress, best: Trial) -> str:
     split = progress.settings.split
     where = "" if split == "validation" else f" on the {split} split"
-    return f"best {progress.metric} {score_text(best.score)}{where} (trial {best.id})"
+    trial_id = progress.sweep.original_id(best)
+    return f"best {progress.metric} {score_text(best.score)}{where} (trial {trial_id})"
 
 
 def describe_limit(progress: SweepProgress) -> str:
