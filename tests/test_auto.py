@@ -13,11 +13,11 @@ from lightning_hpo.core.findings import Findings
 
 TUNED = """lr learning-rate model.learningRate optimizer.init_args.lr encoder_lr max_lr wd
 weight_decay dropout attn_dropout hidden_dropout_prob drop_path_rate momentum warmup_steps
-warmup_ratio warm_up warmup_epochs label_smoothing label_smoothing_factor data.batch_size
-per_device_train_batch_size trainer.gradient_clip_val mixup_alpha l2_reg"""
+warmup_ratio warm_up warmup_epochs label_smoothing label_smoothing_factor
+trainer.gradient_clip_val mixup_alpha l2_reg"""
 LEFT_ALONE = """seed data_seed epochs max_epochs max_steps val_split train_fraction fold
 num_workers min_lr warmup_lr final_lr lr_decay lr_patience kl_weight beta temperature margin
-loss_weight val_batch_size eval.batch_size per_device_eval_batch_size bn_momentum max_length
+loss_weight batch_size per_device_train_batch_size bn_momentum max_length
 num_classes image_size drop_last test.dropout"""
 
 
@@ -27,7 +27,7 @@ def chosen(options, metric="val_acc", **seen):
 
 @pytest.mark.parametrize("name", TUNED.split())
 def test_usual_spellings(name):
-    assert name in chosen({name: 32 if "size" in name or name[-1] == "s" else 0.1})
+    assert name in chosen({name: 32 if name[-1] == "s" else 0.1})
 
 
 def test_what_defines_the_task_is_left_alone():
@@ -42,8 +42,6 @@ def test_what_defines_the_task_is_left_alone():
         ({"label_smoothing": 0.1}, {}),
         ({"l1_penalty": 0.1}, {}),
         ({"weight_decay": 0.1}, {"optimizer": {"lr": [0.1], "weight_decay": [0.0]}}),
-        ({"batch_size": 64}, {"validation_batch_sizes": (128,)}),
-        ({"batch_size": 64}, {}),
     ],
 )
 def test_a_term_of_the_loss_is_tuned_only_if_losses_are_not_compared(options, seen):
@@ -52,9 +50,9 @@ def test_a_term_of_the_loss_is_tuned_only_if_losses_are_not_compared(options, se
 
 
 def test_the_optimiser_shows_which_options_are_in_use():
-    options = {"sgd.lr": 0.5, "backbone_lr": 0.01, "momentum": 0.9, "wd": 0.01, "batch_size": 64}
-    seen = {"optimizer": {"lr": [0.1], "weight_decay": [0.01, 0]}, "validation_batch_sizes": (500,)}
-    assert chosen(options, "val_loss", **seen) == ["lr", "backbone_lr", "wd", "batch_size"]
+    options = {"sgd.lr": 0.5, "backbone_lr": 0.01, "momentum": 0.9, "wd": 0.01}
+    seen = {"optimizer": {"lr": [0.1], "weight_decay": [0.01, 0]}}
+    assert chosen(options, "val_loss", **seen) == ["lr", "backbone_lr", "wd"]
 
 
 @settings(max_examples=300, deadline=None, derandomize=True)

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from lightning_hpo import Study
+from lightning_hpo import Study, tune
 from lightning_hpo.sweep.widening import widened
 
 RATE = {"type": "float", "low": 1e-5, "high": 1e-3, "scale": "log", "limits": [1e-8, 0.5]}
@@ -39,3 +39,16 @@ def test_a_range_that_holds_the_best_or_has_no_limits_stays():
     assert after_search({"lr": RATE}, lambda lr: math.log10(lr / 1e-4) ** 2)[0] == {"lr": RATE}
     fixed = {"lr": {key: value for key, value in RATE.items() if key != "limits"}}
     assert after_search(fixed, lambda lr: -lr)[0] == fixed
+
+
+def test_a_sweep_moves_its_range_and_keeps_it_when_it_resumes(capsys):
+    def sweep(budget):
+        keys = {"executor": "serial", "gpus": -1, "resume": True}
+        return tune(lambda values: -values["lr"], {"lr": RATE}, budget=budget, **keys)
+
+    best = sweep(12).best_parameters["lr"]
+    assert (
+        "A range has moved. lr: was 1e-05 to 0.001, is now 1e-05 to 0.01."
+        in capsys.readouterr().out
+    )
+    assert sweep(13).best_parameters["lr"] >= best > RATE["high"]

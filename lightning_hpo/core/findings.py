@@ -17,7 +17,6 @@ class Findings:
         monitors: The metrics that its checkpoints and early stopping follow, with their goals.
         metrics: The names of what it logs when it validates.
         optimizer: The values of each of its optimisers' numeric settings, such as "lr".
-        validation_batch_sizes: Of the first batch of each validation loader.
         steps: How many optimiser steps a whole run takes.
         epochs: How many epochs.
     """
@@ -26,6 +25,5 @@ class Findings:
     monitors: dict[str, str] = field(default_factory=dict)
     metrics: tuple[str, ...] = ()
     optimizer: dict[str, list[float]] = field(default_factory=dict)
-    validation_batch_sizes: tuple[int, ...] | None = None
     steps: int | None = None
     epochs: int | None = None

@@ -10,7 +10,6 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers.logger import DummyLogger
-from pytorch_lightning.utilities.data import extract_batch_size
 
 from lightning_hpo.compat.namespaces import in_each
 from lightning_hpo.core.findings import UNNAMED, Findings
@@ -32,7 +31,6 @@ class QuietLogger(DummyLogger):
 class Surveyor(Callback):
     def __init__(self, is_metric_named: bool) -> None:
         self._is_metric_named = is_metric_named
-        self._batch_sizes: list[int] = []
 
     def survey(self, trainer: Trainer, fit_from: Callable[[Path | None], None]) -> Findings:
         trainer.callbacks.insert(0, self)  # type: ignore[attr-defined]
@@ -40,13 +38,6 @@ class Surveyor(Callback):
         with suppress(_SeenEnough):
             fit_from(None)
         return self._findings
-
-    def on_validation_batch_start(
-        self, trainer: Trainer, module: LightningModule, batch: Any, batch_idx: int, *_: Any
-    ) -> None:
-        if batch_idx == 0:
-            with suppress(Exception):  # Lightning cannot tell the size of every batch
-                self._batch_sizes.append(extract_batch_size(batch))
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.callback_metrics or not trainer.sanity_checking:
@@ -69,7 +60,6 @@ class Surveyor(Callback):
             monitors=_monitors(trainer),
             metrics=tuple(trainer.callback_metrics),
             optimizer=optimizer_settings(trainer.optimizers),
-            validation_batch_sizes=tuple(self._batch_sizes) or None,
             steps=int(steps) if 0 < steps < math.inf else None,
             epochs=max(trainer.max_epochs or 0, 0) or None,
         )

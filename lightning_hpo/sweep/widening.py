@@ -19,7 +19,7 @@ _FEWEST_NEW_TRIALS = 4  # since the space last changed
 
 
 def widened(parameters: Any, trials: Sequence[Trial]) -> dict[str, Any] | None:
-    """The parameters with wider ranges, or None if the trials call for none.
+    """The parameters with one range wider, or None if the trials call for none.
 
     Args:
         parameters: The present space, as plain data.
@@ -35,33 +35,37 @@ def widened(parameters: Any, trials: Sequence[Trial]) -> dict[str, Any] | None:
     leader = min((t for t in compared if t.can_lead), key=lambda t: t.curve_loss, default=None)
     if leader is None or sum(not t.predates_space for t in compared) < _FEWEST_NEW_TRIALS:
         return None
-    space, changed = read_space(parameters), {}
+    space, moves = read_space(parameters), []
     for name, spec in movable.items():
         dimension = space.dimensions.get(name)
-        if not isinstance(dimension, (Float, Integer)):
-            continue
-        end = _promising_end(name, dimension, leader, compared)
-        if end is not None:
+        if isinstance(dimension, (Float, Integer)) and _has_number(leader, name):
+            end = "high" if dimension.encode(leader.parameters[name]) > 0.5 else "low"
             bound = _moved(dimension, end, [float(limit) for limit in spec["limits"]])
             if bound not in dimension:
-                changed[name] = {**spec, end: bound}
-    return {**parameters, **changed} if changed else None
+                pull = _pull(name, dimension, end, leader, compared)
+                moves.append((pull, name, {**spec, end: bound}))
+    # One at a time: while a learning rate is too low, all that lengthens a step looks good too.
+    pull, name, spec = max(moves, key=lambda move: move[0], default=(0.0, "", {}))
+    return {**parameters, name: spec} if pull > _LEAST_TREND else None
 
 
-def _promising_end(
-    name: str, dimension: Float | Integer, leader: Trial, trials: Sequence[Trial]
-) -> str | None:
-    """The end at which the leader lies, if the other trials also do better towards it."""
-    placed = [trial for trial in trials if isinstance(trial.parameters.get(name), Real)]
-    positions = {trial.id: dimension.encode(trial.parameters[name]) for trial in placed}
-    if leader.id not in positions:
-        return None
-    end, edge = ("high", 1.0) if positions[leader.id] > 0.5 else ("low", 0.0)
-    bound = getattr(dimension, end)
-    if abs(positions[leader.id] - edge) > _EDGE and leader.parameters[name] != bound:
-        return None
-    gaps = [abs(position - edge) for position in positions.values()]
-    return end if trend(gaps, [trial.curve_loss for trial in placed]) > _LEAST_TREND else None
+def _has_number(trial: Trial, name: str) -> bool:
+    return isinstance(trial.parameters.get(name), Real)
+
+
+def _pull(
+    name: str, dimension: Float | Integer, end: str, leader: Trial, trials: Sequence[Trial]
+) -> float:
+    """How clearly trials do better towards this end; 0 unless the leader lies there."""
+
+    def gap(trial: Trial) -> float:
+        position = dimension.encode(trial.parameters[name])
+        return 1 - position if end == "high" else position
+
+    if gap(leader) > _EDGE and leader.parameters[name] != getattr(dimension, end):
+        return 0.0
+    placed = [trial for trial in trials if _has_number(trial, name)]
+    return trend(list(map(gap, placed)), [trial.curve_loss for trial in placed])
 
 
 def _moved(dimension: Float | Integer, end: str, limits: list[float]) -> float:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
-from lightning_hpo.config.auto.well_known import BATCH_SIZE, TABLE, Kind, Range, kind_of, last_part
+from lightning_hpo.config.auto.well_known import TABLE, Kind, Range, kind_of, last_part
 from lightning_hpo.core.checks import suggest
 from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.core.findings import Findings
@@ -54,7 +54,7 @@ def choose_space(findings: Findings, metrics: Sequence[str]) -> dict[str, Range]
         }
         for name, value in _in_use(kind, named, findings).items():
             spec = kind.around(value, findings)
-            if spec and not (compares_losses and _changes_loss(kind, name, value, findings)):
+            if spec and not (compares_losses and _changes_loss(kind, value, findings)):
                 space[name] = spec
     if not space:
         known = ", ".join(numbers) or "none"
@@ -82,11 +82,7 @@ def _is_held(kind: Kind, value: float, findings: Findings) -> bool:
     return any(math.isclose(value, each, rel_tol=1e-6) for each in held)
 
 
-def _changes_loss(kind: Kind, name: str, value: float, findings: Findings) -> bool:
-    if kind is BATCH_SIZE:  # a summed or a contrastive loss depends on the size of its batches
-        sizes = findings.validation_batch_sizes
-        is_apart = sizes is not None and all(size > value and size % value for size in sizes)
-        return not (is_apart or "train" in last_part(name))
+def _changes_loss(kind: Kind, value: float, findings: Findings) -> bool:
     is_the_optimisers = kind.setting and (not findings.optimizer or _is_held(kind, value, findings))
     return kind.changes_loss and not is_the_optimisers
 

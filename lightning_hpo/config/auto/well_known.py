@@ -96,11 +96,6 @@ def _warm_up_epochs(value: float, findings: Findings) -> Range | None:
     return _count(value, findings.epochs)
 
 
-def _batch_size(value: float, findings: Findings) -> Range | None:
-    """Never larger, which might not fit in memory."""
-    return _log(value / 4, value, (4, int(value)), "int") if value >= 16 else None
-
-
 def _threshold(value: float, findings: Findings) -> Range | None:
     return _log(value / 5, value * 5, (value / 100, value * 100)) if value > 0 else None
 
@@ -109,8 +104,8 @@ def _mixing(value: float, findings: Findings) -> Range | None:
     return _log(value / 4, value * 4, (min(0.01, value), max(4.0, value))) if value > 0 else None
 
 
-BATCH_SIZE = Kind(r"(per_device_|per_gpu_)?(train_)?(batch_?size|bs)", _batch_size, 64)
-# Those that matter most come first.
+# Those that matter most come first. The batch size is left out: a larger one may not fit in memory,
+# and a smaller one makes each epoch dearer, yet looks better after the first.
 TABLE = (
     Kind(
         rf"{_PART}(lr|learning_?rate)|lr0|blr|lr_(backbone|head|encoder|decoder|max|init)",
@@ -125,7 +120,6 @@ TABLE = (
         _probability,
         0.1,
     ),
-    BATCH_SIZE,
     Kind(r"(sgd_)?momentum", _momentum, 0.9, setting="momentum"),
     Kind(rf"{_WARM_UP}_(ratio|frac|fraction|proportion|pct)|pct_start", _share_of_run, 0.1),
     Kind(rf"{_WARM_UP}(_steps|_iters|_iterations|_updates)?", _warm_up_steps, 0.1),
