@@ -147,7 +147,8 @@ def make_sweep(kind, monkeypatch):
     if kind == "overlay of a user" and os.geteuid() != 0:
         pytest.skip("the plain overlay is a user's already")
     monkeypatch.setenv("LIGHTNING_HPO_VIEW", "links" if kind == "links" else "")
-    monkeypatch.setattr(sys, "path", [p for p in sys.path if not p.endswith("tests")])
+    # The folders that other tests have added would count as the user's.
+    monkeypatch.setattr(sys, "path", [p for p in sys.path if p.startswith(sources.LIBRARIES)])
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     with tempfile.TemporaryDirectory(suffix=" a,b") as top:  # pytest's own are for one user only
         for name, text in FILES.items():
@@ -283,6 +284,8 @@ def test_prepared_data_reaches_a_trial_that_has_already_looked_for_it(sweep):
             is_needed = not Path("data/set/train.bin").exists()
             if is_needed:
                 write("data/set/train.bin", "downloaded")
+                Path("data/set/empty").mkdir()
+            assert Path("data/set/empty").is_dir()
             write("model.pt", "replaced")
         return is_needed, read("data/set/train.bin"), read("model.pt")
 

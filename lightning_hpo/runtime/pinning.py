@@ -15,8 +15,9 @@ early_notices: list[str] = []  # from before this process joined its trial
 
 def pin_from_the_start() -> None:
     """In a Python under a shell script, before any of the user's code."""
-    variables = json.loads(os.environ[PINNED_VARIABLE])
-    _until_exit.enter_context(pinned(variables, early_notices.append))
+    if PINNED_VARIABLE in os.environ:
+        variables = json.loads(os.environ[PINNED_VARIABLE])
+        _until_exit.enter_context(pinned(variables, early_notices.append))
 
 
 @contextmanager

@@ -85,8 +85,6 @@ class Sharing:
 
     def _connect(self, path: str, is_a_new_file: bool = False) -> None:
         if not self._is_connected(path):
-            if os.path.isdir(self._own(path)) and not os.path.islink(self._own(path)):
-                os.makedirs(self._real(path), exist_ok=True)
             self._publish(list(self._own_files(path)))
             if not (is_a_new_file or os.path.exists(self._real(path))):
                 return
@@ -113,19 +111,12 @@ class Sharing:
             append_paths(self._layout.project.published_list, new)
         for path in new:
             with suppress(PermissionError):  # then each trial keeps its own
-                os.makedirs(os.path.dirname(self._real(path)), exist_ok=True)
-                link_or_copy(self._own(path), self._real(path))
+                _put(self._own(path), self._real(path))
 
     def _own_files(self, path: str) -> Iterator[str]:
-        """The real paths that the trial's own files at or under a path stand for."""
+        """The real paths that the trial's own files and folders at a path stand for."""
         own = self._own(path)
-        if os.path.islink(own):
-            return
-        if os.path.isfile(own):
-            yield path
-        for entry in walk(own):
-            if entry.is_file(follow_symlinks=False) and "__pycache__" not in entry.path:
-                yield rebased(entry.path, own, path)
+        return (rebased(name, own, path) for name in _contents(own))
 
     def _own(self, path: str) -> str:
         layout = self._layout
@@ -139,11 +130,25 @@ class Sharing:
 
 def hand_over(own: str, real: str) -> None:
     """Move what a trial that has ended made under a shared path, where that is still free."""
-    names = [own, *(entry.path for entry in walk(own))] if not os.path.islink(own) else []
-    for name in names:
-        if os.path.isfile(name) and not os.path.islink(name):
-            target = rebased(name, own, real)
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            if not os.path.lexists(target):
-                link_or_copy(name, target)
+    for name in _contents(own):
+        if not os.path.lexists(rebased(name, own, real)):
+            _put(name, rebased(name, own, real))
+            if os.path.isfile(name):
                 remove(name)
+
+
+def _contents(top: str) -> list[str]:
+    """A file, or a folder and all in it but links. Code may count on an empty folder too."""
+    if os.path.islink(top):
+        return []
+    names = [top, *(each.path for each in walk(top) if not each.is_symlink())]
+    plain = (name for name in names if os.path.isfile(name) or os.path.isdir(name))
+    return [name for name in plain if "__pycache__" not in name]
+
+
+def _put(own: str, real: str) -> None:
+    if os.path.isdir(own):
+        os.makedirs(real, exist_ok=True)
+    else:
+        os.makedirs(os.path.dirname(real), exist_ok=True)
+        link_or_copy(own, real)
