@@ -66,6 +66,30 @@ def use_the_cluster(address):
     assert ray.is_initialized()
 
 
+def move_at_each_pause(address):
+    import pytest
+    from sweeps import pause_at
+
+    from lightning_hpo import tune
+    from lightning_hpo.workers.cluster.workers import RayWorkers
+
+    patch, reserve = pytest.MonkeyPatch(), RayWorkers.reserve
+
+    def reserve_the_other_slot(workers, trial_id):
+        idle = workers._pool.idle
+        if len(idle) < 2:
+            return None
+        longest_idle = next(iter(idle))
+        idle[longest_idle] = idle.pop(longest_idle)
+        return reserve(workers, trial_id)
+
+    patch.setattr(RayWorkers, "reserve", reserve_the_other_slot)
+    pause_at((1, 3), patch, lets_go=True)
+    rates = {"model.lr": {"type": "category", "values": [0.1]}}
+    options = {"executor": {"type": "ray", "address": address}, "experiment_name": "sweep"}
+    tune(lambda p: train(p, [Gate(".")]), rates, "val_loss", sampler="grid", gpus=-1, **options)
+
+
 if __name__ == "__main__":
     settings = json.loads(Path(sys.argv[1]).read_text())
     train({"model.lr": float(sys.argv[2].partition("=")[2])}, [Gate(settings["gate"])])

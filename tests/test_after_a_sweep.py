@@ -42,7 +42,7 @@ def test_confirm_moves_the_best_files_and_goes_on_from_its_runs(capsys):
     earlier = FOLDER / f"earlier-best-trial-{first[0]['trial_id']}"
     assert yaml.safe_load(earlier.with_suffix(".yaml").read_text()) == {"x": 0}
     assert earlier.with_suffix(".ckpt").exists()
-    assert torch.load(FOLDER / "best.ckpt")["state_dict"]["bias"] == 1
+    assert torch.load(FOLDER / "best.ckpt")["bias"] == 1
 
     results = confirm(first, top=2, seeds=3)
     scores = [random.Random(seed).random() / 100 for seed in (1042, 1043, 1044)]

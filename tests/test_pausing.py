@@ -9,16 +9,19 @@ import pytest
 import pytorch_lightning as pl
 import stateful
 import torch
-from models import Troublemaker
+from models import Regressor, Troublemaker
 from stateful import CASES, Training, case
-from sweeps import FOLDER, config_for, events, pause_at, run_grid, saved_results
-from test_checkpoints import Persistent, Yielding
+from sweeps import FOLDER, categories, config_for, events, pause_at, run_grid, saved_results
+from test_checkpoints import Persistent, Resplit, Yielding
+from torch.distributed.fsdp import FSDPModule, fully_shard
 
-from lightning_hpo import current_trial, tune
+from lightning_hpo import SerialExecutor, current_trial, tune
 from lightning_hpo.runtime.recovery import Checkpointer, UnfaithfulCheckpoint
+from lightning_hpo.storage.journal import read_events
 
 pytestmark = [pytest.mark.private_names, pytest.mark.usefixtures("importable_tests")]
 ALL = CASES | {"a generator": case(Yielding), "persistent workers": case(Persistent)}
+ALL["an unseeded split"] = case(Resplit)
 
 
 def build(name, *callbacks):
@@ -56,7 +59,12 @@ def sweep(train, names, **options):
 
 
 def steps_reported(result):
-    return [each["step"] for each in events("report") if each["trial"] == result["trial_id"]]
+    steps, step = [], 0
+    for event in read_events(FOLDER):
+        if event.kind in ("start", "report") and event.trial == result["trial_id"]:
+            step = event.step if event.kind == "start" else step + 1
+            steps += [step] * (event.kind == "report")
+    return steps
 
 
 def test_waiting_keeps_even_what_no_checkpoint_can(monkeypatch):
@@ -74,6 +82,13 @@ def test_a_trial_that_is_let_go_goes_on_or_trains_again(monkeypatch, capsys):
         assert result["curve"] == curve_alone(name)
         again = [1, 2] if name == "a generator" else []
         assert steps_reported(result) == [*again, *range(1, len(result["curve"]) + 1)]
+
+
+def test_no_curve_is_of_two_splits(monkeypatch):
+    """The second process draws another split, on part of which the first has trained."""
+    pause_at((2,), monkeypatch, lets_go=True)
+    (result,) = sweep(fit, ["an unseeded split"]).values()
+    assert steps_reported(result) == [1, 2, 1, 2, 3, 4]
 
 
 def test_a_signal_in_mid_epoch_loses_no_batch():
@@ -100,8 +115,16 @@ def test_a_signal_in_mid_epoch_loses_no_batch():
 
 def test_no_checkpoint_passes_the_disk_limit(monkeypatch):
     pause_at((2,), monkeypatch, lets_go=True)
-    (result,) = sweep(fit, ["accumulation"], disk_limit=1e-4).values()
+    (result,) = sweep(fit, ["accumulation"], executor={"disk_limit": 1e-4}).values()
     assert steps_reported(result) == [1, 2, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("limit_mb", "kept"), [(None, 3), (0.02, 1)])
+def test_the_runners_up_keep_their_weights_only_within_the_disk_limit(limit_mb, kept):
+    space = categories(lr=[0.001, 0.01, 0.05])
+    run_grid(config_for(epochs=1), space, SerialExecutor, disk_limit=limit_mb)
+    assert len(list(FOLDER.glob("trials/*/hpo-best-*"))) == kept
+    assert (FOLDER / "best.ckpt").exists()
 
 
 def test_ddp_ranks_go_on_from_mid_epoch(monkeypatch):
@@ -114,6 +137,33 @@ def test_ddp_ranks_go_on_from_mid_epoch(monkeypatch):
     assert result["curve"] == unbroken["curve"]
     assert steps_reported(result) == [1, 2, 3, 4]
     assert len(events("start")) == 3
+
+
+class Unnormalised(Regressor):
+    def __init__(self):
+        super().__init__()
+        del self.layers[1]  # whose statistics differ between ranks
+
+
+class Sharded(Unnormalised):
+    def configure_model(self):
+        if not isinstance(self.layers, FSDPModule):
+            fully_shard(self.layers, mesh=self.device_mesh["data_parallel"])
+
+
+def test_a_sharded_model_trains_again_and_leaves_its_whole_weights(monkeypatch):
+    def train(parameters):
+        strategy = pl.strategies.ModelParallelStrategy(data_parallel_size=2, tensor_parallel_size=1)
+        trainer = pl.Trainer(max_epochs=2, devices=2, strategy=strategy, **stateful.QUIET)
+        trainer.fit(Sharded())
+
+    pause_at((1,), monkeypatch, lets_go=True)
+    (result,) = sweep(train, ["sharded"], executor={"gpus_per_trial": 2}).values()
+    assert [each["step"] for each in events("start")] == [0, 0]
+    assert [each["value"] for each in events("report")] == result["curve"][:1] + result["curve"]
+    whole = Unnormalised.load_from_checkpoint(FOLDER / "best.ckpt")
+    (logged,) = pl.Trainer(**stateful.QUIET).validate(whole, verbose=False)
+    assert logged["val_loss"] == pytest.approx(result["metric_score"])
 
 
 def test_a_checkpoint_of_format_1_goes_on_if_that_is_accepted():

@@ -167,6 +167,16 @@ def test_a_function_pauses_on_shares_of_a_gpu_and_mistakes_are_errors(cluster):
     assert "exited with code 3" in crashed["error"]
 
 
+def test_a_trial_that_is_let_go_goes_on_elsewhere_with_its_files(cluster):
+    code = f"import ray_trials; ray_trials.move_at_each_pause({ADDRESS!r})"
+    finish(cluster.start([sys.executable, "-c", code]))
+    first, second, third = events("start")
+    assert first["node"] == third["node"] != second["node"]
+    assert (first["step"], second["step"], third["step"]) == (0, 1, 3)
+    assert curves(saved_results()) == local_curves()[:1]
+    assert (FOLDER / "trials/0/own.txt").read_text() == "0123"
+
+
 def test_a_ray_of_our_own_is_private_and_ends_with_the_sweep(cluster):
     Path("data").mkdir()
     Path("data/gate").touch()  # the trial passes it only if relative paths lead here

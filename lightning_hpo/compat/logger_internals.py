@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import secrets
+from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer
@@ -33,8 +35,8 @@ def _named(own: str | None, name: str) -> str:
     return f"{own}-{name}" if own else name
 
 
-def direct_wandb(logger: Any, run_id: str | None, name: str) -> None:
-    """Go on with this run or start a new one, even if the user named a run for all trials."""
+def direct_wandb(logger: Any, run_id: str, name: str) -> None:
+    """Start this run or go on with it, even if the user named a run for all trials."""
     logger._id, logger._name = run_id, _named(logger._name, name)
     logger._wandb_init.update(id=run_id, name=logger._name, resume="allow")
     if logger._experiment is not None:
@@ -55,15 +57,18 @@ def direct_mlflow(logger: Any, run_id: str | None, name: str) -> None:
         logger._run_name = _named(logger._run_name, name)
 
 
-def mlflow_uri(logger: Any) -> str:
-    return str(logger._tracking_uri)
+def make_mlflow_experiment(logger: Any) -> None:
+    """As the logger would with its first run."""
+    client, name = logger._mlflow_client, logger._experiment_name
+    if client.get_experiment_by_name(name) is None:
+        client.create_experiment(name, artifact_location=logger._artifact_location)
 
 
-def direct_comet(logger: Any, key: str | None, name: str) -> None:
-    """It has opened an experiment as it was made, which must give way to an earlier one."""
+def direct_comet(logger: Any, key: str, name: str) -> None:
+    """It has opened an experiment as it was made, which must give way to the trial's."""
     if logger._experiment is None:  # on the other ranks
         return
-    if key is not None and key != logger._experiment.get_key():
+    if key != logger._experiment.get_key():
         finish_comet(logger)
         logger._experiment_key, logger._mode = key, "get_or_create"
     logger.experiment.set_name(_named(logger._kwargs.get("name"), name))
@@ -71,5 +76,12 @@ def direct_comet(logger: Any, key: str | None, name: str) -> None:
 
 def finish_comet(logger: Any) -> None:
     experiment, logger._experiment = logger._experiment, None
+    if getattr(experiment, "offline_archive_name_suffix", None):
+        # Comet draws it from the seeded `random`, so each process would replace the last's file.
+        placeholder = Path(
+            experiment.offline_directory, experiment._get_offline_archive_file_name()
+        )
+        placeholder.unlink(missing_ok=True)
+        experiment.offline_archive_name_suffix = secrets.token_hex(4)
     if experiment is not None:
         experiment.end()

@@ -6,16 +6,9 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pytorch_lightning import Trainer, __version__  # type: ignore[attr-defined]
+from pytorch_lightning import Trainer
 from torch.utils.hooks import RemovableHandle
 
-from lightning_hpo.compat.namespaces import in_each
-
-_SHARDING = tuple(
-    kind
-    for name in ("FSDP", "DeepSpeed", "ModelParallel", "XLA")
-    for kind in in_each(f"strategies.{name}Strategy")
-)
 _PLAIN = (type(None), bool, int, float)
 _CLOCKS = ("_last_val_time", "_train_start_time")
 
@@ -107,10 +100,6 @@ def on_sigterm(trainer: Trainer, action: Callable[[], None]) -> None:
     connector._sigterm_notifier_fn = lambda *_: action()
 
 
-def is_sharded(trainer: Trainer) -> bool:
-    return isinstance(trainer.strategy, _SHARDING)
-
-
 def is_in_epoch(trainer: Trainer) -> bool:
     progress = trainer.fit_loop.epoch_progress.total
     return progress.ready > progress.completed
@@ -128,15 +117,6 @@ def dump_checkpoint(trainer: Trainer, weights: Mapping[str, Any] | None = None) 
     state.update({name: value for name, value in (weights or {}).items() if name in state})
     connector._get_lightning_module_state_dict = lambda: state  # type: ignore[method-assign]
     return connector.dump_checkpoint(weights_only=False)
-
-
-def describe_module(module: Any) -> dict[str, Any]:
-    """What `load_from_checkpoint` needs beside the weights."""
-    description: dict[str, Any] = {"pytorch-lightning_version": __version__}
-    if isinstance(module, in_each("LightningModule")) and module.hparams:
-        description[module.CHECKPOINT_HYPER_PARAMS_NAME] = getattr(module, "_hparams_name", None)
-        description[module.CHECKPOINT_HYPER_PARAMS_KEY] = dict(module.hparams)
-    return description
 
 
 def run_load_hooks(trainer: Trainer, checkpoint: dict[str, Any]) -> None:

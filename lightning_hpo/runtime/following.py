@@ -18,7 +18,7 @@ from lightning_hpo import current
 from lightning_hpo.compat import private
 from lightning_hpo.compat.namespaces import in_each
 from lightning_hpo.core.errors import ConfigError
-from lightning_hpo.runtime import hugging_face, hydra_output, survey
+from lightning_hpo.runtime import hugging_face, hydra_output, mlflow_store, survey
 from lightning_hpo.runtime.messages import TRAINS_TWICE, Ended, Outcome
 from lightning_hpo.runtime.options.patching import adapting
 from lightning_hpo.runtime.random_state import random_state
@@ -30,6 +30,7 @@ from lightning_hpo.storage.locks import locked
 _STAGES = ("fit", "validate", "test", "predict")
 _ADAPTERS = {
     "hydra._internal.hydra": hydra_output.adapt,
+    "mlflow.tracking._tracking_service.client": mlflow_store.adapt,
     "transformers.trainer": hugging_face.adapt,
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from argparse import Namespace
@@ -17,51 +18,58 @@ from lightning_hpo.compat import loops
 from lightning_hpo.compat.namespaces import in_each, overrides_hook
 from lightning_hpo.runtime import log_files
 from lightning_hpo.runtime.log_files import FILE_LOGGERS, TENSORBOARD
+from lightning_hpo.runtime.messages import Task
+from lightning_hpo.runtime.mlflow_store import MLFLOW_LOCK
 from lightning_hpo.storage.files import replacing
+from lightning_hpo.storage.locks import locked
 
 SCORE = "hpo/score"
 _WANDB, _MLFLOW = in_each("loggers.WandbLogger"), in_each("loggers.MLFlowLogger")
 _COMET = in_each("loggers.CometLogger")
-_LOCAL_SCHEMES = ("file://", "file:", "sqlite:///")
+_SERVICES = {"WandbLogger": _WANDB, "MLFlowLogger": _MLFLOW, "CometLogger": _COMET}
 
 
 class LoggerRuns:
-    """The runs of the one trial that this process serves.
+    """The runs of the one trial that this process serves."""
 
-    Args:
-        directory: The trial's folder, where its runs are noted for its later processes.
-        name: For the runs, after any name of the user's.
-        parameters: The sampled values.
-    """
-
-    def __init__(self, directory: Path, name: str, parameters: Mapping[str, Any]) -> None:
+    def __init__(self, task: Task) -> None:
         # Not in a checkpoint, since a trial that has lost its checkpoint still has its runs.
-        self._file = directory / "loggers.json"
-        self._name, self._parameters = name, parameters
+        self._file = task.directory / "loggers.json"
+        self._mlflow_lock = task.sweep_directory / MLFLOW_LOCK
+        self._name, self._parameters = f"{task.sweep_id}-{task.trial_id}", task.parameters
         self._earlier = json.loads(self._file.read_bytes()) if self._file.exists() else {}
         self._attached: dict[str, Any] = {}
         self._has_begun = False
-        # For a run that opens before `attach`: Comet's always does, and W&B's by `logger.watch`.
-        self._variables: dict[str, str] = {}
-        if "CometLogger.1" in self._earlier:
-            self._variables["COMET_EXPERIMENT_KEY"] = self._earlier["CometLogger.1"]
-        if "WandbLogger.1" in self._earlier:
-            self._variables["WANDB_RUN_ID"] = self._earlier["WandbLogger.1"]
-            self._variables["WANDB_RESUME"] = "allow"
+        # For a run that opens before `attach`, as Comet's always does, or without a Trainer.
+        self._variables = {
+            "COMET_EXPERIMENT_KEY": self._run_id("CometLogger.1"),
+            "WANDB_RUN_ID": self._run_id("WandbLogger.1"),
+            "WANDB_RESUME": "allow",
+        }
         os.environ.update(self._variables)
+
+    def _run_id(self, key: str) -> str:
+        """The same in each of the trial's processes, however early the last one ended."""
+        derived = hashlib.sha256(f"{self._name}/{key}".encode()).hexdigest()[:32]
+        return str(self._earlier.get(key, derived))
+
+    def _drop_variables(self) -> None:
+        while self._variables:
+            os.environ.pop(self._variables.popitem()[0], None)
 
     def attach(self, trainer: Trainer) -> None:
         """Call this before each `fit`, `validate` and `test`, when the loggers have yet to open."""
-        while self._variables:
-            os.environ.pop(self._variables.popitem()[0], None)
+        self._drop_variables()
         for key, logger in self._new_loggers(trainer):
             self._attached[key], version = logger, self._earlier.get(key)
             if isinstance(logger, _WANDB):
-                internals.direct_wandb(logger, version, self._name)
+                internals.direct_wandb(logger, self._run_id(key), self._name)
             elif isinstance(logger, _MLFLOW):
                 internals.direct_mlflow(logger, version, self._name)
+                with locked(self._mlflow_lock):  # or else two trials may each make one
+                    internals.make_mlflow_experiment(logger)
             elif isinstance(logger, _COMET):
-                internals.direct_comet(logger, version, self._name)
+                internals.direct_comet(logger, self._run_id(key), self._name)
             elif version is not None:
                 internals.reuse_version(logger, version)
                 if trainer.is_global_zero:
@@ -71,11 +79,11 @@ class LoggerRuns:
 
     def _new_loggers(self, trainer: Trainer) -> Iterator[tuple[str, Any]]:
         """Each with a key that stays the same when the trial's code runs again."""
-        counts = Counter(type(each).__name__ for each in self._attached.values())
+        counts = Counter(map(_kind_of, self._attached.values()))
         for logger in trainer.loggers:
             is_new = all(logger is not each for each in self._attached.values())
             if is_new and isinstance(logger, FILE_LOGGERS + _WANDB + _MLFLOW + _COMET):
-                kind = type(logger).__name__
+                kind = _kind_of(logger)
                 counts[kind] += 1
                 yield f"{kind}.{counts[kind]}", logger
 
@@ -124,6 +132,7 @@ class LoggerRuns:
 
     def close(self, exit_code: int = 0) -> None:
         """End the runs, as the trial leaves its process."""
+        self._drop_variables()
         for logger in self._attached.values():
             if isinstance(logger, _WANDB):
                 internals.finish_wandb(logger, exit_code)
@@ -133,23 +142,19 @@ class LoggerRuns:
                 logger.finalize("finished")
 
     def stores(self, trainer: Trainer) -> list[Path]:
-        """The local files and folders in which the loggers keep the runs of all trials."""
+        """The folders in which W&B and Comet keep the runs of all trials."""
         paths = []
         for logger in trainer.loggers:
             if isinstance(logger, _WANDB):
                 paths.append(Path(logger.save_dir or ".", "wandb"))
             elif isinstance(logger, _COMET):
                 paths.append(Path(logger.save_dir or ".cometml-runs"))
-            elif isinstance(logger, _MLFLOW):
-                paths += _local_path(internals.mlflow_uri(logger))
         return [each.absolute() for each in paths]
 
 
-def _local_path(uri: str) -> list[Path]:
-    for scheme in _LOCAL_SCHEMES:
-        if uri.startswith(scheme):
-            return [Path(uri.removeprefix(scheme))]
-    return [] if "://" in uri or uri == "databricks" else [Path(uri)]
+def _kind_of(logger: Any) -> str:
+    services = (name for name, classes in _SERVICES.items() if isinstance(logger, classes))
+    return next(services, type(logger).__name__)
 
 
 def _file_loggers(trainer: Trainer) -> list[Any]:

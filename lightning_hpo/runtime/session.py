@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from pytorch_lightning import Trainer
 
+from lightning_hpo.compat import shards
 from lightning_hpo.core.checks import integer
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.findings import Findings
@@ -51,8 +52,7 @@ class Session:
         self.files = TrialFiles(self.task.directory)
         self.reporter = Reporter(channel, accelerator, can_pause=not in_caller)
         self.weights = BestWeights(self.files)
-        name = f"{self.task.sweep_id}-{self.task.trial_id}"
-        self.runs = LoggerRuns(self.task.directory, name, self.task.parameters)
+        self.runs = LoggerRuns(self.task)
         self.before_training: Callable[[], None] = lambda: None
         # The values of the script's options, or of the config, by the names that would tune them.
         self.present_options: Callable[[], dict[str, Any]] = dict
@@ -116,7 +116,7 @@ class Session:
         trainer.strategy.barrier()
         # The trial has written this file itself, perhaps with objects among its hyper-parameters.
         weights = torch.load(path, map_location="cpu", weights_only=False)["state_dict"]
-        trainer.lightning_module.load_state_dict(weights)
+        shards.load_weights(trainer, weights)
 
     def take_test_score(self, trainer: Trainer) -> None:
         if self.ended is None or not self.awaits_test:

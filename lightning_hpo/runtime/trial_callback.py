@@ -12,7 +12,7 @@ from pytorch_lightning import LightningModule, Trainer
 
 from lightning_hpo.callback.schedule import Progress
 from lightning_hpo.callback.watcher import MetricWatcher, on_rank_zero
-from lightning_hpo.compat import loops, private
+from lightning_hpo.compat import loops, private, shards
 from lightning_hpo.compat.namespaces import in_each
 from lightning_hpo.core.trial import Decision
 from lightning_hpo.runtime import logged
@@ -221,16 +221,18 @@ class TrialCallback(MetricWatcher):
             return  # a learning-rate finder is borrowing the loop
         if self._is_terminated and self._let_go is None:
             self._let_go = LetGo(save=True)
-        wants_save = self._let_go.save if self._let_go else self._checkpointer.is_due()
-        if wants_save and self._may_save(trainer):
+        if self._may_save(trainer) and self._wants_to_save():
             self._save(trainer)
         if self._let_go:
             self._has_left = True
             private.leave_fit(trainer)
 
+    def _wants_to_save(self) -> bool:
+        return self._let_go.save if self._let_go else self._checkpointer.is_due()
+
     def _may_save(self, trainer: Trainer) -> bool:
         """While a checkpoint is written, the one before it is still there."""
-        if self._job.options.skip_save_progress or loops.is_sharded(trainer):
+        if self._job.options.skip_save_progress or shards.is_sharded(trainer):
             return False
         copies = 1 if self._let_go else 2
         return copies * self._checkpointer.expected_bytes <= self._task.disk_limit_mb * 2**20

@@ -9,13 +9,13 @@ import pickle
 import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule, Trainer
 
-from lightning_hpo.compat import loops, private
+from lightning_hpo.compat import loops, private, shards
 from lightning_hpo.compat.tensors import unwrap
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.runtime.recovery.checkpointer import write_checkpoint
@@ -41,6 +41,16 @@ _PLAIN_DATA: list[Any] = [
 ]
 
 
+class _Best(NamedTuple):
+    step: int
+    weights: Weights
+    rest: dict[str, Any] | None  # of a Trainer's checkpoint; a plain loop's is the bare weights
+
+    @property
+    def content(self) -> dict[str, Any]:
+        return self.weights if self.rest is None else self.rest | {"state_dict": self.weights}
+
+
 class BestWeights:
     """Writes each best step's weights at once, or holds them while writing would take too long.
 
@@ -51,14 +61,14 @@ class BestWeights:
     def __init__(self, files: TrialFiles) -> None:
         self._files = files
         self._scored: _ScoredWeights | None = None
-        self._held: tuple[int, dict[str, Any]] | None = None
+        self._held: _Best | None = None
         self._began = time.monotonic()
         self._seconds_spent = 0.0
         self._bytes_per_second = BYTES_PER_SECOND
 
     def watch(self, trainer: Trainer) -> None:
         """Call this before `fit`, to see which weights its validations use."""
-        if not loops.is_sharded(trainer):
+        if not shards.is_sharded(trainer):
             self._scored = _ScoredWeights(trainer)
 
     def exclude(self, seconds: float) -> None:
@@ -67,46 +77,47 @@ class BestWeights:
 
     def keep(self, trainer: Trainer, step: int, as_validated: bool = True) -> None:
         """On all ranks. Without `as_validated`, the weights are taken as they are now."""
+        if not shards.can_gather(trainer):
+            return
         scored = self._scored.take() if self._scored and as_validated else None
         with side_effects_undone(trainer):
-            whole = loops.dump_checkpoint(trainer, scored)
+            if shards.is_sharded(trainer):
+                whole = shards.gather_weights(trainer)
+            else:
+                whole = loops.dump_checkpoint(trainer, scored)
             checkpoint = {k: v for k, v in whole.items() if k not in _ONLY_FOR_TRAINING}
-            weights = checkpoint.get("state_dict", {})
+            weights = checkpoint.pop("state_dict", {})
             # A hook may have put in other weights, such as an average that was not scored.
             for name, value in _tensors(scored or {}).items():
                 if getattr(weights.get(name), "shape", None) == value.shape:
                     weights[name] = value
             if trainer.is_global_zero:
-                self._keep(checkpoint, step)
+                self._keep(_Best(step, weights, checkpoint))
 
     def keep_module(self, module: Any, step: int) -> None:
         """For a loop without a Trainer. The module may be compiled, or wrapped by Fabric or DDP."""
-        module = unwrap(module)
-        weights = {k.replace("_orig_mod.", ""): v for k, v in module.state_dict().items()}
-        checkpoint = {"state_dict": weights} | loops.describe_module(module)
+        own = unwrap(module).state_dict()
+        weights = {name.replace("_orig_mod.", ""): value for name, value in own.items()}
         if not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0:
-            self._keep(checkpoint, step)
+            self._keep(_Best(step, weights, None))
 
-    def _keep(self, checkpoint: dict[str, Any], step: int) -> None:
-        spare = self._held[1].get("state_dict", {}) if self._held else {}
-        weights = checkpoint.get("state_dict", {})
-        seconds = self._seconds_spent + _size(weights) / self._bytes_per_second
+    def _keep(self, best: _Best) -> None:
+        spare = self._held.weights if self._held else {}
+        seconds = self._seconds_spent + _size(best.weights) / self._bytes_per_second
         self._held = None
         if seconds <= SHARE * (time.monotonic() - self._began) + _GRACE_SECONDS:
-            self._write(checkpoint, step)
-            return
-        rest = {key: _frozen(value) for key, value in checkpoint.items() if key != "state_dict"}
-        self._held = step, rest | {"state_dict": _copy_to_host(weights, spare)}
+            self._write(best)
+        else:
+            self._held = _Best(best.step, _copy_to_host(best.weights, spare), _frozen(best.rest))
 
     def flush(self) -> None:
         """Write the weights that are held in memory, if any are."""
         if self._held is not None:
-            step, checkpoint = self._held
-            self._write(checkpoint, step)
+            self._write(self._held)
             self._held = None
 
     def flush_if_quick(self) -> None:
-        size = _size(self._held[1]["state_dict"]) if self._held else 0
+        size = _size(self._held.weights) if self._held else 0
         if size <= _SMALL_BYTES:
             self.flush()
 
@@ -114,14 +125,14 @@ class BestWeights:
         """Remove the files of all other steps."""
         self._files.remove("best", keep)
 
-    def _write(self, checkpoint: dict[str, Any], step: int) -> None:
+    def _write(self, best: _Best) -> None:
         began = time.monotonic()
-        path = self._files.checkpoint("best", step)
+        path = self._files.checkpoint("best", best.step)
         try:
             with replacing(path, sync=False) as file:
-                torch.save(checkpoint, file)
+                torch.save(best.content, file)
         except (pickle.PicklingError, AttributeError):  # a hook has added a local class or a lambda
-            write_checkpoint(checkpoint, path)
+            write_checkpoint(best.content, path)
         seconds = max(time.monotonic() - began, 1e-6)
         self._seconds_spent += seconds
         self._bytes_per_second = path.stat().st_size / seconds

@@ -18,10 +18,11 @@ BEST_FEW = 3
 _MOST_CONTENDERS = 10  # with `repeat`, whose weights are kept while the race is open
 _SHARE_OF_FREE_DISK = 0.25
 _KINDS: tuple[Kind, ...] = ("resume", "best")
+_WEIGHTS: tuple[Kind, ...] = ("best",)
 
 
 class Retention:
-    """Keeps the weights of the best few and the Pareto front, and pauses up to a limit."""
+    """Keeps the weights that may win, and up to a limit those of the runners-up, and pauses."""
 
     def __init__(self, folder: Path, study: Study, limit_mb: float | None) -> None:
         self._folder, self._study = folder, study
@@ -73,7 +74,7 @@ class Retention:
             for t in ranked(list({t.id: t for t in trials}.values()))
             if t.state is not State.FAILED
         ]
-        best = order[:BEST_FEW] + [t for t in order if t.state.ended][: 0 if is_over else 1]
+        best = order[:1] + [t for t in order if t.state.ended][: 0 if is_over else 1]
         if not is_over:
             best += self._study.contenders()[:_MOST_CONTENDERS]
         if self._study.other_goals:
@@ -82,13 +83,17 @@ class Retention:
         keep: set[tuple[int, Kind]] = {(trial.id, "best") for trial in best}
         unfinished = [t for t in trials if t.state in (State.RUNNING, State.QUEUED) or t.id in busy]
         keep.update((trial.id, kind) for trial in unfinished for kind in _KINDS)
-        used = sum(self._sizes.get(key, 0) for key in keep)
+        # Room for the weights that come next, which are written beside those that they replace.
+        weights = [size for (_, kind), size in self._sizes.items() if kind == "best"]
+        used = sum(self._sizes.get(key, 0) for key in keep) + 2 * max(weights, default=0)
         # Once it is over, a larger budget would most likely go on with the best few.
+        best += order[:BEST_FEW]
         paused = (
             [t for t in best if t.state is State.PAUSED] if is_over else self._study.resumable()
         )
-        for trial in paused:
-            keys = {(trial.id, kind) for kind in _KINDS} - keep
+        wanted = [(t, _WEIGHTS) for t in best] + [(t, _KINDS) for t in paused]
+        for trial, kinds in wanted:
+            keys = {(trial.id, kind) for kind in kinds} - keep
             used += sum(self._sizes.get(key, 0) for key in keys)
             if used > self._limit:
                 break

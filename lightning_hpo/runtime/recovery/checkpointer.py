@@ -59,7 +59,7 @@ class _Saved:
 
 
 class Checkpointer:
-    """Serves one `fit`, and must be made before that is called.
+    """Serves one `fit`, and must be made before that is called. It cannot save a sharded model.
 
     Args:
         trainer: The Trainer that is about to fit.
@@ -91,7 +91,7 @@ class Checkpointer:
 
     def is_due(self) -> bool:
         """Whether to save now. All ranks must ask at each safe point, and get the same answer."""
-        return not loops.is_sharded(self._trainer) and self._pacer.is_due()
+        return self._pacer.is_due()
 
     @functools.cached_property
     def expected_bytes(self) -> int:
@@ -108,16 +108,13 @@ class Checkpointer:
         checkpoint: dict[str, Any] = {}
         snapshots: list[Snapshot] = []
 
-        def read() -> list[str]:
-            if loops.is_sharded(trainer):
-                return [f"the shards of {type(trainer.strategy).__name__}"]
+        def read() -> None:
             position = None
             with side_effects_undone(trainer):
                 checkpoint.update(loops.dump_checkpoint(trainer))
                 if self._epoch_start is not None and loops.is_in_epoch(trainer):
                     position = Position.read(trainer, self._epoch_start)
             snapshots.append(Snapshot.read(trainer, self._origin, position))
-            return []
 
         saved = _Saved(obstacles=self._on_all_ranks(read))
         if not saved.obstacles:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 from pytorch_lightning import Trainer
 
-from lightning_hpo.compat import loops
+from lightning_hpo.compat import loops, shards
 from lightning_hpo.compat.tensors import UndoableWrites
 from lightning_hpo.runtime.recovery.randomness import RandomState
 from lightning_hpo.runtime.recovery.roots import all_roots
@@ -38,7 +38,7 @@ def side_effects_undone(trainer: Trainer) -> Iterator[None]:
     device = trainer.strategy.root_device
     random_state = RandomState.read(device)
     try:
-        if _has_own_hooks(trainer) and not loops.is_sharded(trainer):
+        if _has_own_hooks(trainer) and not shards.is_sharded(trainer):
             with _state_put_back(trainer):
                 yield
         else:

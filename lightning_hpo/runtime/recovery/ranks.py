@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
@@ -10,19 +10,12 @@ from pytorch_lightning import Trainer
 from lightning_hpo.runtime.recovery.snapshot import Snapshot
 from lightning_hpo.runtime.recovery.state.arrays import Tensor
 
-T = TypeVar("T")
-
-
-def from_all_ranks(trainer: Trainer, value: T) -> list[T]:
-    if trainer.world_size == 1:
-        return [value]
-    values: list[Any] = [None] * trainer.world_size
-    torch.distributed.all_gather_object(values, value)
-    return values
-
 
 def names_from_all_ranks(trainer: Trainer, names: list[str]) -> list[str]:
-    return list(dict.fromkeys(name for each in from_all_ranks(trainer, names) for name in each))
+    by_rank = [names] * trainer.world_size
+    if trainer.world_size > 1:
+        torch.distributed.all_gather_object(by_rank, names)
+    return list(dict.fromkeys(name for each in by_rank for name in each))
 
 
 def gather_snapshots(trainer: Trainer, snapshot: Snapshot) -> list[Snapshot]:
