@@ -57,7 +57,7 @@ class OptunaStudy:
         for name, value in parameters.items():
             self._study._storage.set_trial_param(key, name, value, self._space[name])
 
-    def report(self, trial_id: int, value: float, horizon: int) -> str:
+    def report(self, trial_id: int, value: float, horizon: int, **facts: Any) -> str:
         trial = self._trials[trial_id]
         trial.values.append(value)
         trial.handle.report(value, len(trial.values))

@@ -1,18 +1,22 @@
 """Replay a search on recorded learning curves, and compare the training that it needs.
 
+    python benchmarks/replay.py benchmarks/tables                             # works from a clone
     python benchmarks/replay.py TABLES --peer default asha --results FOLDER   # needs Optuna
     python benchmarks/replay.py TABLES --results FOLDER --workers 4           # reuses those peers
     python benchmarks/replay.py TABLES --results FOLDER --sampler random --assessor forecast
 
 TABLES holds one `<source>__<task>.npz` for each task, with `curves` [runs, steps] (NaN after a
 run's end or where it diverged), `lengths` [runs], `points` [runs, settings] in the unit cube, and
-`goal`. `slow_starters.py` writes such a folder.
+`goal`. It may also have `seconds` [runs] for a step, `horizons` [runs] where runs end early, and
+`schedules` [runs, 2] with the end of the warm-up and the drop, as fractions of the run.
+`record.py` and `slow_starters.py` write such folders.
 
-Each proposal is moved to the nearest unused run, and the search is told so. A step costs 1, and a
-start or a resume 0.25. Regret is how far the best value so far is from the table's best, where a
-median run has 1. It is averaged over seeds, and pooled over tables by a geometric mean. A speed-up
-is the training that a peer needs for the regret that it has after 5, 10 and 20 full trainings,
-over the training that the search needs for the same; again a geometric mean.
+Each proposal is moved to the nearest unused run, and the search is told so. A step costs 1, or
+its seconds over the mean step's, and a start or a resume 0.25. Regret is how far the best value so
+far is from the table's best, where a median run has 1. It is averaged over seeds, and pooled over
+tables by a geometric mean. A speed-up is the training that a peer needs for the regret that it has
+after 5, 10 and 20 full trainings, over the training that the search needs for the same; again a
+geometric mean. Peers are given no first configuration.
 """
 
 from __future__ import annotations
@@ -31,12 +35,14 @@ from scipy.stats import gmean
 from threadpoolctl import threadpool_limits
 
 from lightning_hpo import Study
+from lightning_hpo.core.trial import Schedule
 
 START_COST = 0.25
 MARKS = (5, 10, 20)
 COSTS = np.linspace(0, MARKS[-1], 801)[1:]  # in full trainings
 AT_MARKS = np.searchsorted(COSTS, MARKS)
 REGRET_OFFSET = 0.01  # so that a solved table does not decide the geometric mean
+FIRSTS = {"good": (0.1, 0.3), "poor": (0.5, 0.8)}  # its rank in the table, from 0 to 1
 
 Search = Callable[..., Any]  # with Study's signature
 Regrets = Mapping[str, np.ndarray]  # for each table, at each of COSTS
@@ -48,15 +54,34 @@ class Table:
     lengths: np.ndarray
     points: np.ndarray
     goal: str
+    horizons: np.ndarray
+    costs: np.ndarray | None  # of each run's steps, with a mean of 1
+    schedules: np.ndarray | None
 
     @classmethod
     def load(cls, path: Path) -> Table:
         with np.load(path, allow_pickle=False) as file:
-            return cls(file["curves"], file["lengths"], file["points"], str(file["goal"]))
+            lengths, seconds = file["lengths"], file.get("seconds")
+            return cls(
+                file["curves"],
+                lengths,
+                file["points"],
+                str(file["goal"]),
+                file.get("horizons", lengths),
+                None if seconds is None else seconds / seconds.mean(),
+                file.get("schedules"),
+            )
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.goal == "maximize" else -1
+
+    @property
+    def bests(self) -> np.ndarray:
+        return np.nan_to_num(self.sign * self.curves, nan=-np.inf).max(axis=1)
 
     def regret(self, values: np.ndarray) -> np.ndarray:
-        sign = 1 if self.goal == "maximize" else -1
-        bests = np.nan_to_num(sign * self.curves, nan=-np.inf).max(axis=1)
+        sign, bests = self.sign, self.bests
         top, typical = bests.max(), np.median(bests[np.isfinite(bests)])
         return np.nan_to_num((top - sign * values) / (top - typical), nan=1).clip(0, 1)
 
@@ -64,16 +89,21 @@ class Table:
 class Replay:
     """One search on one table. The workers take a step each, in turn."""
 
-    def __init__(self, table: Table, search: Search, seed: int) -> None:
+    def __init__(self, table: Table, search: Search, seed: int, first: str | None = None) -> None:
         self._table = table
         self._names = [f"x{i}" for i in range(table.points.shape[1])]
         space = {name: {"type": "float", "low": 0.0, "high": 1.0} for name in self._names}
+        if first:
+            place = int(np.random.default_rng(seed).uniform(*FIRSTS[first]) * len(table.points))
+            point = table.points[np.argsort(-table.bests)[place]].tolist()
+            search = partial(search, first=dict(zip(self._names, point, strict=True)))
         self._study = search(space, goal=table.goal, seed=seed)
         self._rows: dict[int, int] = {}
         self._steps: Counter[int] = Counter()
 
     def regrets(self, workers: int) -> np.ndarray:
-        full = self._table.lengths.mean()
+        table = self._table
+        full = (table.lengths * (1 if table.costs is None else table.costs)).mean()
         running = [self._work() for _ in range(workers)]
         spent, values = [0.0], [np.nan]
         while spent[-1] < MARKS[-1] * full:
@@ -106,20 +136,32 @@ class Replay:
         return True
 
     def _train(self, trial_id: int) -> Iterator[tuple[float, float]]:
-        row = self._rows[trial_id]
-        horizon = int(self._table.lengths[row])
-        for value in self._table.curves[row, self._steps[trial_id] : horizon].tolist():
+        table, row = self._table, self._rows[trial_id]
+        horizon, length = int(table.horizons[row]), int(table.lengths[row])
+        cost, facts = 1.0, {}
+        if table.costs is not None:
+            cost = float(table.costs[row])
+            facts = {"seconds": cost, "overhead": START_COST}
+        if table.schedules is not None:
+            facts["schedule"] = Schedule(*table.schedules[row].tolist())
+        for value in table.curves[row, self._steps[trial_id] : length].tolist():
             self._steps[trial_id] += 1
-            yield 1, value
-            if self._study.report(trial_id, value, horizon=horizon) != "continue":
+            yield cost, value
+            decision = self._study.report(trial_id, value, horizon=horizon, **facts)
+            facts.pop("overhead", None)
+            has_converged = self._steps[trial_id] == length < horizon
+            if decision == "stop" or (decision == "pause" and not has_converged):
                 return
         self._study.finish(trial_id)
 
 
-def mean_regrets(path: Path, search: Search, seeds: range, workers: int) -> np.ndarray:
+def mean_regrets(
+    path: Path, search: Search, seeds: range, workers: int, first: str | None = None
+) -> np.ndarray:
     table = Table.load(path)
     with threadpool_limits(1):
-        return np.mean([Replay(table, search, seed).regrets(workers) for seed in seeds], axis=0)
+        runs = [Replay(table, search, seed, first).regrets(workers) for seed in seeds]
+    return np.mean(runs, axis=0)
 
 
 def pooled(regrets: Regrets, tables: Iterable[str]) -> np.ndarray:
@@ -165,6 +207,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--peer", nargs="+", default=[], help="replay these of optuna_peers.py")
     parser.add_argument("--sampler", help="instead of the default search's")
     parser.add_argument("--assessor", help="instead of the default search's")
+    parser.add_argument("--first", choices=FIRSTS, help="the user's own configuration")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=1, help="trials at a time")
@@ -189,8 +232,8 @@ def main() -> None:
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     suffix = f".w{args.workers}.npz"
 
-    def replay(search: Search) -> Regrets:
-        job = partial(mean_regrets, search=search, seeds=seeds, workers=args.workers)
+    def replay(search: Search, first: str | None = None) -> Regrets:
+        job = partial(mean_regrets, search=search, seeds=seeds, workers=args.workers, first=first)
         with ProcessPoolExecutor(args.jobs) as pool:
             return dict(zip(paths, pool.map(job, paths.values()), strict=True))
 
@@ -199,7 +242,7 @@ def main() -> None:
         np.savez_compressed(args.results / f"{name}{suffix}", **replay(args.peer[name]))
     saved = sorted(args.results.glob(f"*{suffix}")) if args.results else []
     peers = {path.name.removesuffix(suffix): dict(np.load(path)) for path in saved}
-    ours = replay(partial(Study, sampler=args.sampler, assessor=args.assessor))
+    ours = replay(partial(Study, sampler=args.sampler, assessor=args.assessor), args.first)
     print_comparison(ours, {name: peer for name, peer in peers.items() if set(ours) <= set(peer)})
 
 
