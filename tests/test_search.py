@@ -322,11 +322,19 @@ def test_the_users_configuration_runs_first_and_to_its_end(assessor):
 @pytest.mark.parametrize("assessor", ["halving", "medianstop", "forecast", "curvefitting"])
 def test_any_sampler_works_with_any_assessor(sampler, assessor):
     space = {name: {**UNIT, "steps": 5} for name in PLANE}
-    study = Study(space, sampler=sampler, assessor=assessor, budget=6)
-    Sweep(study, horizon=12, workers=2).run()
-    assert len(study.trials) >= 6
-    assert study.spent <= 6 + 1e-6
-    assert any(trial.state is State.COMPLETED for trial in study.trials)
+    study = Study(space, sampler=sampler, assessor=assessor, budget=10)
+    sweep = Sweep(study, horizon=12, workers=2).run()
+    cut_short = [trial for trial in study.trials if trial.steps < 12]
+    assert {trial.state for trial in cut_short} == {
+        State.PAUSED if assessor == "halving" else State.STOPPED
+    }
+    assert len(study.trials) > 10  # what was saved went to other configurations
+    assert sweep.steps <= 10 * 12
+    best = min(study.trials, key=lambda trial: bowl(trial.parameters))
+    assert (study.leader, best.state) == (best, State.COMPLETED)
+    if sampler != "bayes":
+        alone = Sweep(Study(space, sampler=sampler, num_samples=7), horizon=1).run().study
+        assert [t.parameters for t in study.trials[:7]] == [t.parameters for t in alone.trials]
 
 
 @pytest.mark.parametrize("sampler", ["random", "bayes"])
