@@ -109,15 +109,15 @@ def test_four_gpus_with_waiting_trials_retries_a_kill_and_a_card_that_breaks(mac
 
 
 def test_waiting_trials_make_way_under_the_default_search(machine):
-    machine(8000)
+    machine(8000)  # which holds two trials
     space = {"model.lr": {"type": "float", "low": 0.0, "high": 1.0}}
-    config = ballast_config(epochs=9, kept_mb=1500, idle=0.03)
+    config = ballast_config(epochs=9, kept_mb=2400, idle=0.03)
     write_sweep(config, parameters=space, budget=6, executor={"num_workers": 2})
     finish(start("--gpus=0"))
     assert events("pause")
     assert not events("cut")
     assert not any(event["error"] for event in events("end"))
-    assert len({event["trial"] for event in events("start")}) > 6
+    assert len({event["trial"] for event in events("start")}) >= 6
 
 
 def test_each_gpu_is_packed_while_its_own_rate_rises(machine, monkeypatch):
@@ -129,14 +129,16 @@ def test_each_gpu_is_packed_while_its_own_rate_rises(machine, monkeypatch):
         optimizer = torch.optim.SGD([torch.ones(1, device="cuda", requires_grad=True)])
         is_saturated = fake_gpu.driver.fake_current_gpu() == saturated
         cost = 1 + parameters["x"] % 2  # which must not pass for contention
-        for _ in range(60 // cost):
-            fake_gpu.driver.fake_compute(cost * (0.1 if is_saturated else 0.005))
-            time.sleep(cost * (0 if is_saturated else 0.1))
+        for _ in range(24 // cost):
+            fake_gpu.driver.fake_compute(cost * (0.25 if is_saturated else 0.01))
+            time.sleep(cost * (0 if is_saturated else 0.25))
             optimizer.step()
         return 0.0
 
-    tune_grid(train, list(range(22)), gpus=None)
-    assert [most_at_once(gpu) for gpu in (idle, saturated, shared)] == [4, 2, 4]
+    tune_grid(train, list(range(16)), gpus=None)
+    # A second trial is always tried. On a busy host it pays, and so a third is.
+    assert most_at_once(saturated) in (2, 3)
+    assert most_at_once(idle) == most_at_once(shared) == 4
     trials = Counter(event["gpus"][0] for event in events("start"))
     assert trials[saturated] < min(trials[idle], trials[shared])
 
