@@ -34,10 +34,11 @@ def notes(folder, trial_id):
 
 def is_first_time(name):
     """Whether no trial on this fake machine has yet asked with this name."""
-    mark = Path(f"{os.environ['FAKE_LEDGER']}.{name}")
-    is_first = not mark.exists()
-    mark.touch()
-    return is_first
+    try:
+        Path(f"{os.environ['FAKE_LEDGER']}.{name}").mkdir()
+    except FileExistsError:
+        return False
+    return True
 
 
 class Ballast(pl.LightningModule):

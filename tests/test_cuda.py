@@ -157,7 +157,7 @@ def test_functions_that_fork_or_catch_out_of_memory_errors():
 
 def test_each_trial_is_compiled_and_later_ones_find_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path.with_suffix(".cache")))
-    device = "cpu" if IS_FAKE else "cuda"
+    device, gpus = ("cpu", -1) if IS_FAKE else ("cuda", 0)
 
     def train(parameters):
         layer = torch.nn.Linear(8, 8, device=device)
@@ -170,7 +170,8 @@ def test_each_trial_is_compiled_and_later_ones_find_the_cache(tmp_path, monkeypa
         note(**counters["stats"], **counters["inductor"])
         return loss.item()
 
-    assert statuses(tune_grid(train, [0.1, 0.2, 0.3], num_workers=1)) == ["completed"] * 3
+    results = tune_grid(train, [0.1, 0.2, 0.3], gpus=gpus, num_workers=1)
+    assert statuses(results) == ["completed"] * 3
     facts = [notes(FOLDER, trial_id)[0] for trial_id in range(3)]
     assert [each["unique_graphs"] for each in facts] == [1, 1, 1]
     assert [bool(each.get("fxgraph_cache_hit")) for each in facts] == [False, True, True]

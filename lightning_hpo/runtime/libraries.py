@@ -59,10 +59,12 @@ def import_ahead(names: Iterable[str]) -> bool:
     from lightning_hpo.runtime.random_state import random_state
 
     known, state = set(sys.modules), random_state()
-    sys.argv = ["", "--help"]  # a library that parses them exits, and so is not kept
+    # A library that parses the arguments exits, and so is not kept.
+    arguments, sys.argv = sys.argv, ["", "--help"]
     for name in names:
         with suppress(Exception, SystemExit):  # the trial will meet any real error, and show it
             importlib.import_module(name)
+    sys.argv = arguments
     new = [module for name, module in list(sys.modules.items()) if name not in known and module]
     is_untouched = random_state() == state and threading.active_count() == 1
     return is_untouched and not any(map(is_users, new)) and not is_fork_unsafe()

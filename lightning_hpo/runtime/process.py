@@ -30,6 +30,7 @@ from lightning_hpo.runtime.messages import (
 )
 from lightning_hpo.runtime.output_log import OutputLog, silence
 from lightning_hpo.runtime.pinning import early_notices
+from lightning_hpo.runtime.placement import device_variables
 from lightning_hpo.runtime.view import View, prepare_process
 from lightning_hpo.storage.checkpoints import TrialFiles
 
@@ -47,6 +48,8 @@ def serve(ticket: Ticket, job: Job | None) -> NoReturn:
     with suppress(OSError):  # if memory runs out, Linux takes a trial rather than the coordinator
         Path("/proc/self/oom_score_adj").write_text("500")
     channel, job, role = _connect(ticket, job, is_launched=True)
+    if role.gpus is not None:  # before Lightning is imported, which may start CUDA
+        os.environ.update(device_variables(role.gpus))
 
     from lightning_hpo.runtime.accelerators import Accelerator
 

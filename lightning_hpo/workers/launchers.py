@@ -89,8 +89,12 @@ class Forker(Spawner):
         self._counts: Counter[str] | None = Counter()
         self._thread = ThreadPoolExecutor(1)
         self._importing: list[tuple[tuple[str, ...], Future[bool]]] = []
+        # Lightning imports optional libraries, and one of them may start CUDA.
+        self._can_fork = self._thread.submit(self._server.ask, ImportAhead(()))
 
     def launch(self, ticket: Ticket) -> Launched:
+        if self._can_fork.result() is False:
+            return super().launch(ticket)
         self._await_imports()
         pid = self._server.ask(Fork(ticket))
         if pid is None:  # something killed the server

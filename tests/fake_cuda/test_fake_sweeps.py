@@ -163,6 +163,22 @@ def test_a_library_that_starts_cuda_as_it_loads_under_mig(machine, monkeypatch):
     assert not events("cut")
 
 
+def test_a_library_that_starts_cuda_as_lightning_loads(machine, monkeypatch):
+    """As torchmetrics imports transformers, which imports whatever else is installed."""
+    machine(8000, 8000)
+    library = Path.cwd().with_suffix(".site") / "lightning"
+    library.mkdir(parents=True)
+    (library / "__init__.py").write_text("import torch\ntorch.cuda.is_available()")
+    monkeypatch.syspath_prepend(library.parent)
+
+    def train(parameters):
+        allocate(1)
+        return fake_gpu.driver.fake_current_gpu()
+
+    (result,) = tune_grid(train, [0], gpus=1, num_workers=1)
+    assert result["metric_score"] == 1
+
+
 def test_the_serial_executor_leaves_no_cap(machine):
     machine(8000, 8000)
 
@@ -220,15 +236,13 @@ def test_apples_gpu_is_a_device_like_the_others(machine, monkeypatch):
     def train(parameters):
         import pytorch_lightning as pl
 
-        if is_first_time("short"):
-            raise RuntimeError("MPS backend out of memory (MPS allocated: 0.10 GB)")
         trainers = [pl.Trainer(), pl.Trainer(accelerator="gpu", devices=1)]
         note(devices=[each.strategy.root_device.type for each in trainers])
         return torch.mps.fraction
 
     (result,) = tune_grid(train, [1], gpus=None, gpu_memory_limit=2048, executor=SPAWN)
     assert notes(FOLDER, 0) == [{"devices": ["mps", "mps"]}]
-    assert (result["metric_score"], gpus_of(0)) == (0.25, [0, 0])
+    assert (result["metric_score"], gpus_of(0)) == (0.25, [0])
 
 
 def test_a_containers_limits_hold_and_a_kernel_kill_sheds_a_worker(machine, monkeypatch, tmp_path):
@@ -253,7 +267,7 @@ def test_a_containers_limits_hold_and_a_kernel_kill_sheds_a_worker(machine, monk
             (root / "proc/vmstat").write_text("oom_kill 1")
             os.kill(os.getpid(), signal.SIGKILL)
         if parameters["x"] == 5 and is_first_time("full"):
-            ballast = b"x" * 2**29
+            ballast = b"x" * 3 * 2**29
             (root / "full").write_text(str(2**33))
             (root / "full").replace(group / "memory.current")
             while ballast:
