@@ -22,6 +22,11 @@ from lightning_hpo.space import space_or_empty
 from lightning_hpo.study.parts import can_be_endless, goals_of
 from lightning_hpo.sweep.settings import Limits
 
+_COORDINATED_KEYS = (
+    *("time_limit", "horizon", "warm_start"),
+    *("start_with", "constraints", "require", "repeat"),
+)
+
 
 def assemble(section: HyperoptSection) -> HyperoptExecutor:
     """Also fills in the section's goal."""
@@ -47,9 +52,7 @@ def assemble(section: HyperoptSection) -> HyperoptExecutor:
     is_ours = issubclass(kind, CoordinatedExecutor)
     if metrics[1:] and not is_ours:
         raise ConfigError("several metrics need one of the built-in executors.", ("metric",))
-    if left := [
-        key for key in ("time_limit", "horizon", "warm_start") if key in keys and not is_ours
-    ]:
+    if left := [key for key in _COORDINATED_KEYS if key in keys and not is_ours]:
         say(f"It is left to {kind.__name__} to honour {', '.join(left)}.")
     sampler = _sampler(section, knows_limits=is_ours)
     for name, value in (section.executor_options | {"assessor": assessor}).items():

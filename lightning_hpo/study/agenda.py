@@ -91,6 +91,18 @@ def completed(entry: Mapping[str, Any], space: Space, own: Mapping[str, Any]) ->
     return space.build(middle | known | space.split(entry))
 
 
+def as_written(
+    space: Space, allows: Constraints, own: Mapping[str, Any] | None, has_own_values: bool
+) -> list[Planned]:
+    """The user's own configuration, if it can be the baseline."""
+    if has_own_values:
+        return [Planned({}, may_be_baseline=True, is_partial=True)]
+    if own is None or own not in space:
+        return []
+    whole = space.build(space.split(own))
+    return [Planned(whole, may_be_baseline=True)] if allows(whole) else []
+
+
 def opening(
     space: Space,
     allows: Constraints,

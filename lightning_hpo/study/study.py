@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, cast
@@ -12,15 +13,7 @@ from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.pareto import pareto_front
 from lightning_hpo.core.repeats import Repeat, read_repeat
 from lightning_hpo.core.requirements import read_requirements
-from lightning_hpo.core.trial import (
-    SCORE_RULES,
-    Decision,
-    Origin,
-    Schedule,
-    ScoreRule,
-    State,
-    Trial,
-)
+from lightning_hpo.core.trial import SCORE_RULES, Decision, Schedule, ScoreRule, State, Trial
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.search.policy import Policy
@@ -29,7 +22,8 @@ from lightning_hpo.search.search import Search
 from lightning_hpo.space import Parameters, Space, space_or_empty
 from lightning_hpo.space.constraints import Constraint, Constraints
 from lightning_hpo.study import inputs
-from lightning_hpo.study.agenda import Agenda, Planned, opening, read_start_with
+from lightning_hpo.study.agenda import Planned, as_written, opening, read_start_with
+from lightning_hpo.study.intake import Intake
 from lightning_hpo.study.limits import Limits
 from lightning_hpo.study.parts import assemble, never_finishes
 from lightning_hpo.study.repeating import Repeating, require_repeatable
@@ -103,13 +97,19 @@ class Study:
             require_repeatable(self.repeat, space, self.budget, len(goals))
             self._repeating = Repeating(self.repeat, self._state, self.budget)
         self._scheduler = Scheduler(self._state)
-        self._agenda, own = Agenda(trials, lambda each: self._adapt(each)), first or {}
-        if sampler is None and has_own_values:
-            self._agenda.add([Planned({}, may_be_baseline=True, is_partial=True)])
-        elif sampler is None and first is not None and first in space:
-            whole = space.build(space.split(first))
-            if self._allows(whole):
-                self._agenda.add([Planned(whole, may_be_baseline=True)])
+        make = functools.partial(
+            Trial,
+            goal=self.goal,
+            other_goals=self.other_goals,
+            is_scored_at_end=scored_at_end,
+            score_rule=self.score_rule,
+            requirements=self._requirements,
+            repeat=self.repeat,
+        )
+        self._intake = Intake(self._state, make, lambda each: self._adapt(each))
+        self._agenda, own = self._intake.agenda, first or {}
+        if sampler is None:
+            self._agenda.add(as_written(space, self._allows, first, has_own_values))
         entries = read_start_with(start_with, space)
         self._agenda.add(opening(space, self._allows, entries, own, has_own_values))
         if earlier:
@@ -194,43 +194,18 @@ class Study:
         first = repeating.choose(time_left)
         if first is None:
             return None
-        origin = Origin(True, given=first.origin.given, repeat_of=first.id, run=len(first.runs))
-        trial = self._add(dict(first.parameters), origin)
+        trial = self._intake.new_repeat(first)
         repeating.keep_room()
         return trial
 
     def _search_on(self, time_left: float | None) -> Trial | None:
         if self._agenda and self._can_add() and self._scheduler.has_room_for_new(time_left):
-            return self._new_trial()
+            return self._intake.new_trial()
         while (stretch := self._scheduler.choose(self._can_add(), time_left)) is not None:
-            trial = self._resume(stretch.trial) if stretch.trial else self._new_trial()
+            trial = self._resume(stretch.trial) if stretch.trial else self._intake.new_trial()
             if trial is not None:
                 return trial
         return None
-
-    def _new_trial(self) -> Trial | None:
-        if planned := self._agenda.take():
-            given = dict(planned.parameters) if planned.is_partial else None
-            is_baseline = planned.may_be_baseline and self.baseline is None
-            return self._add(planned.parameters, Origin(True, given=given), is_baseline=is_baseline)
-        if drawn := self._proposals.draw():
-            sample, fraction, passed_over = drawn
-            return self._add(self._adapt(sample), Origin(passed_over=passed_over), fraction)
-        return None
-
-    def _add(
-        self,
-        parameters: dict[str, Any],
-        origin: Origin,
-        fraction: float = 1.0,
-        is_baseline: bool = False,
-    ) -> Trial:
-        trial = Trial(len(self.trials), parameters, self.goal, fraction=fraction, origin=origin)
-        trial.other_goals, trial.is_scored_at_end = self.other_goals, self._scored_at_end
-        trial.score_rule, trial.is_baseline = self.score_rule, is_baseline
-        trial.requirements, trial.repeat = self._requirements, self.repeat
-        self._state.add(trial)
-        return trial
 
     def plan(self, configurations: Iterable[Mapping[str, Any]], as_baseline: bool = False) -> None:
         """Try these next, unless they have been tried."""
@@ -275,19 +250,10 @@ class Study:
 
     def replace(self, trial_id: int) -> bool:
         """Queue a trial that could not begin again, with the next configuration if there is one."""
-        trial, planned = self._state[trial_id], self._agenda.take()
-        if planned is not None:
-            trial.parameters = planned.parameters
-            trial.origin = Origin(True, given=planned.parameters if planned.is_partial else None)
-        elif not self._proposals.finished() and (drawn := self._proposals.draw()):
-            trial.parameters, trial.origin = self._adapt(drawn[0]), Origin(passed_over=drawn[2])
-        else:
-            return False
-        if trial.is_baseline and not (planned and planned.may_be_baseline):
-            trial.is_baseline, self._state.baseline = False, None
-        self._state.place(trial)
-        self.requeue(trial.id, 0)
-        return True
+        is_replaced = self._intake.replace(self._state[trial_id])
+        if is_replaced:
+            self.requeue(trial_id, 0)
+        return is_replaced
 
     def report(
         self,
@@ -403,9 +369,7 @@ class Study:
 
     def _can_add(self) -> bool:
         state = self._state
-        if state.on_all_data >= (self.num_samples or math.inf):
-            return False
-        if self._proposals.finished() and not self._agenda:
+        if state.on_all_data >= (self.num_samples or math.inf) or not self._intake.has_more:
             return False
         needed = state.fractions + 1 + state.limits.reserved
         return self.assessor is not None or needed <= (self.budget or math.inf)
