@@ -385,6 +385,16 @@ print(mixup, builtins.customised)
 """
 
 
+FAILING_CLASS = """
+import jsonargparse
+class Net:
+    def __init__(self):
+        raise KeyError("the cause")
+def fit(net: Net | None = None): ...
+jsonargparse.auto_cli(fit, args=["--net=Net"])
+"""
+
+
 def test_a_python_under_a_shell_script(monkeypatch):
     def run(script):
         Path("train.sh").write_text(script)
@@ -401,6 +411,8 @@ def test_a_python_under_a_shell_script(monkeypatch):
     python = f"{sys.executable} train.py --epochs 3"
     assert run(f'{python} "$@"').stdout == "['sh', 'train.sh', '--no-mixup']\nFalse too\n"
     assert 'must pass them on with "$@"' in run(python).stderr
+    Path("train.py").write_text(FAILING_CLASS)
+    assert run(python).stderr.endswith("\nKeyError: 'the cause'\n")
 
 
 def test_a_class_is_chosen_before_its_arguments_and_keeps_the_users():

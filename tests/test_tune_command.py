@@ -154,6 +154,24 @@ def test_auto_in_a_config_keeps_its_range_when_the_sweep_resumes(capsys):
     assert first == 0.01 != second
 
 
+def test_a_value_that_does_not_arrive_ends_a_sweep_in_which_others_have(capsys):
+    Path("train.py").write_text("""
+import argparse, lightning_hpo
+parser = argparse.ArgumentParser()
+parser.add_argument("--depth", type=lambda word: int(float(word)))
+parser.add_argument("--set")
+lightning_hpo.report(int(parser.parse_args().set.removeprefix("width:")))
+""")
+    parameters = {
+        "depth": {"type": "category", "values": [1, 2.5, 3]},
+        "width": {"type": "category", "values": [7], "argument": "--set width:{value}"},
+    }
+    write_sweep({"command": "python train.py"}, parameters=parameters, sampler="grid")
+    assert main(["sweep", "sweep.yaml", "--gpus=-1", "--workers=1"]) == 1
+    assert "depth: the value 2.5 reached the script as 2" in capsys.readouterr().err
+    assert [each["metric_score"] for each in saved_results()] == [7]
+
+
 def test_a_command_is_needed(capsys):
     assert main(["tune", "--budget", "3"]) == 2
     assert "lightning-hpo tune -- python train.py" in capsys.readouterr().err

@@ -51,6 +51,9 @@ class _Reporting:
         self._reports = self._reported_step = 0
         self._is_over = False
 
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._session.reporter.begin_training()
+
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         names = self._session.job.scoring.curve_names
         if self._values and self._session.is_silent and names[0].startswith("eval_"):
