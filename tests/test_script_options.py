@@ -366,6 +366,13 @@ def test_a_parser_that_is_given_other_words():
         run_trial(script, "", {"x": 2})
 
 
+def test_omegaconfs_own_command_line():
+    script = "from omegaconf import OmegaConf as O\ngot.update(O.to_container(O.from_cli()))"
+    values = {"net.lr": 1e-05, "ema": False, "note": "1", "clip": None, "sizes": [1, 2]}
+    expected = {"net": {"lr": 1e-05}, "ema": False, "note": "1", "clip": None, "sizes": [1, 2]}
+    assert run_trial(script, "ema=true", values) == expected
+
+
 def test_a_launcher_passes_the_words_on():
     script = argparse_script("'--x'", "'script'", "'rest', nargs=argparse.REMAINDER")
     got = run_trial(script, "inner.py", {"x": 1, "y": 2})

@@ -56,6 +56,7 @@ _ADAPTERS: dict[str, Adapter[CommandLine]] = {
     "hydra._internal.config_loader_impl": for_hydra.adapt_loader,
     "hydra.main": for_hydra.adapt_main,
     "jsonargparse": for_jsonargparse.adapt,
+    "omegaconf.omegaconf": for_hydra.adapt_omegaconf,
     "typer._click.core": for_click.adapt,  # newer Typers have their own copy of click
     "tyro._backends._tyro_backend": for_tyro.adapt,
 }

@@ -44,6 +44,20 @@ def adapt_loader(module: ModuleType, line: CommandLine) -> list[Patch]:
     return [Patch(module.ConfigLoaderImpl, "load_configuration", load)]
 
 
+def adapt_omegaconf(module: ModuleType, line: CommandLine) -> list[Patch]:
+    """`OmegaConf.from_cli` would make a key `--lr` of a flag, and leave `lr` as it was."""
+
+    def from_cli(original: Any, args_list: list[str] | None = None) -> Any:
+        words = sys.argv[1:] if args_list is None else list(args_list)
+        # What another parser has passed over may be a mistyped option, and this takes any name.
+        for each in line.among(words):
+            if not (each.is_offered or each.is_taken):
+                words = _give(line, each, words)
+        return original(words)
+
+    return [Patch(module.OmegaConf, "from_cli", from_cli)]
+
+
 def adapt_result(module: ModuleType, line: CommandLine) -> list[Patch]:
     """To Hydra's sweepers, the score is what the main function returns."""
 
