@@ -93,6 +93,8 @@ class Sharing:
                 self._tree.replace_with_link(path)
             elif os.path.isdir(self._real(path)):
                 overlay.bind(self._layout, path)
+                for hidden in filter(os.path.isfile, _contents(self._own(path))):
+                    os.unlink(hidden)  # or it would come back after the trial has deleted it
             else:  # by a link, so that SQLite puts its journal beside the real file
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 os.symlink(self._real(path), f"{path}.{os.getpid()}.partial")
