@@ -80,6 +80,17 @@ def test_a_plain_loops_returned_value_counts_too():
     assert here(train).best_score == 5.01
 
 
+def test_a_trial_that_never_returned_does_not_win_by_a_lucky_start():
+    def train(parameters):
+        for epoch in range(9):
+            report(parameters["x"] + epoch / 10, horizon=9)
+        return parameters["x"] + 0.8
+
+    results = here(train, {"x": {"type": "float", "low": 0, "high": 0.3}}, sampler=None, budget=4)
+    assert "stopped" in [trial["status"] for trial in results]
+    assert results.best_score == results.best_parameters["x"] + 0.8
+
+
 def test_no_default_minimises_an_accuracy():
     def train(parameters):
         trainer = pl.Trainer(max_epochs=2, **QUIET)

@@ -115,6 +115,7 @@ class Trial:
     # A score on the training or the test split is known only once the trial has ended.
     is_scored_at_end: bool = False
     final_score: float | None = None
+    is_score_returned: bool = False  # by the code at a run's end, as some trial has shown
     score_rule: ScoreRule = "best"  # which of its values counts
     recovered: bool = False  # it went on from a checkpoint that could not be checked whole
     schedule: Schedule | None = None
@@ -222,8 +223,9 @@ class Trial:
 
     @property
     def is_provisional(self) -> bool:
-        """Whether the value that counts is a run's last, and this run has not got there."""
-        return self.score_rule == "last" and self.state is not State.COMPLETED
+        """Whether the value that counts comes at a run's end, and this run has not got there."""
+        comes_last = self.score_rule == "last" or self.is_score_returned
+        return comes_last and self.state is not State.COMPLETED
 
     @property
     def rank_key(self) -> tuple[int, float, int]:
@@ -316,6 +318,15 @@ class Trial:
         del self.values[steps:], self.other_values[steps:], self.required_values[steps:]
         losses = [math.inf, *(_as_loss(value, self.goal) for value in self.values)]
         self.best_step = losses.index(min(losses))
+
+
+def note_returned_score(trial: Trial, trials: Sequence[Trial]) -> bool:
+    """For a trial that has ended. Returns whether it is the first to have returned its score."""
+    if trial.final_score is None or trial.is_scored_at_end or trial.is_score_returned:
+        return False
+    for each in trials:
+        each.is_score_returned = True
+    return True
 
 
 def runs_are_identical(trials: Sequence[Trial]) -> bool:

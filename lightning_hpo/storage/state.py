@@ -12,7 +12,7 @@ from typing import Any
 from lightning_hpo.core.repeats import Repeat, read_repeat
 from lightning_hpo.core.requirements import read_requirements
 from lightning_hpo.core.text import without_escape_codes
-from lightning_hpo.core.trial import Origin, State, Trial
+from lightning_hpo.core.trial import Origin, State, Trial, note_returned_score
 from lightning_hpo.storage.events import (
     Confirmed,
     Event,
@@ -253,6 +253,7 @@ class SweepState:
         trial.is_scored_at_end = settings.split != "validation"
         trial.requirements = read_requirements(settings.require) if settings.require else ()
         trial.repeat = self.repeat
+        trial.is_score_returned = bool(self.trials) and self.trials[0].is_score_returned
         if (first := Origin(**event.origin or {}).repeat_of) is not None:
             self.trials[first].repeats.append(trial)
         self.trials.append(trial)
@@ -279,6 +280,7 @@ class SweepState:
     def _end(self, event: TrialEnded) -> None:
         trial = self.trials[event.trial]
         trial.state, trial.final_score = State(event.state), event.score
+        note_returned_score(trial, self.trials)
         self.guide = self.guide or event.guide
         trial.reason = event.reason
         trial.error = event.error and without_escape_codes(event.error)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 
-from lightning_hpo.core.trial import Plan, State, Trial
+from lightning_hpo.core.trial import Plan, State, Trial, note_returned_score
 from lightning_hpo.search.search import Search
 from lightning_hpo.study.limits import Limits
 
@@ -53,6 +53,8 @@ class StudyState:
         return Plan(horizon, trial.earliest, trial.reports_per_epoch, trial.schedule)
 
     def add(self, trial: Trial) -> None:
+        if self.trials:
+            trial.is_score_returned = self.trials[0].is_score_returned
         self.trials.append(trial)
         if trial.is_baseline:
             self.baseline = trial
@@ -172,7 +174,8 @@ class StudyState:
         leaders = [each for each in (self.leader, self.frontrunner) if each]
         may_be_worse = trial.state.ended or trial.score_rule == "last" or trial.requirements
         changes_a_mean = trial.is_repeat and trial.state.ended
-        if changes_a_mean or (may_be_worse and any(each is trial for each in leaders)):
+        changes_the_order = note_returned_score(trial, self.trials)
+        if changes_a_mean or changes_the_order or (may_be_worse and any(each is trial for each in leaders)):
             self._elect_leaders(self.trials)
         else:
             self._elect_leaders([trial, *leaders])
