@@ -114,6 +114,18 @@ def test_no_default_maximises_a_loss():
         hyperopt({"model": "models.Regressor", "hyperopt": section}, gpus=-1)
 
 
+@pytest.mark.parametrize("is_new_trainer", [False, True])
+def test_the_weights_that_the_code_has_tested_are_kept(is_new_trainer):
+    def train(parameters):
+        trainer = pl.Trainer(max_epochs=3, callbacks=[models.Spoiler()], **QUIET)
+        trainer.fit(model := models.Tested(parameters["lr"]))
+        (pl.Trainer(**QUIET) if is_new_trainer else trainer).test(model)
+
+    results = here(train, split="test")
+    model = models.Tested.load_from_checkpoint(results.best_checkpoint)
+    assert pl.Trainer(**QUIET).test(model)[0]["test_loss"] == results.best_score
+
+
 def test_the_last_value_and_its_weights_count_if_asked():
     def train(parameters):
         fit(parameters)

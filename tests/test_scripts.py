@@ -93,13 +93,16 @@ def test_a_script_is_paused_and_resumed_exactly(command, rates, capsys):
     assert exported("exported") == [(best["parameters"]["lr"], 9, best["curve"][-1])]
 
 
-def test_a_shell_script_joins_through_the_entry_point_and_stops_with_its_trial():
-    Path("run.sh").write_text(f'{sys.executable} train.py "$@"\necho "$@" >> went-on\n')
-    parameters = options(lr=[0.05, 1e30], way=["quick"])
-    results = sweep("sh run.sh", parameters=parameters, sampler="grid")
+def test_a_shell_script_joins_through_the_entry_point_and_stops_with_its_trial(
+    monkeypatch, tmp_path_factory
+):
+    monkeypatch.setenv("MARK", str(tmp_path_factory.mktemp("outside") / "was killed"))
+    Path("run.sh").write_text(f'set -e\n{sys.executable} train.py "$@"\necho "$@" >> went-on\n')
+    parameters = options(lr=[0.05, 1e30], way=["killed"])
+    results = sweep("sh run.sh", parameters=parameters, sampler="grid", executor={"num_workers": 1})
     assert [result["status"] for result in results] == ["completed", "stopped"]
     went_on = [path.read_text() for path in Path().rglob("went-on")]
-    assert went_on == ["--lr=0.05 --way=quick\n"]
+    assert went_on == ["--lr=0.05 --way=killed\n"]
 
 
 def test_a_script_where_there_is_no_fork():

@@ -1,7 +1,10 @@
 """Any training can pause, since a paused trial is a process that waits."""
 
+import math
+import multiprocessing
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -164,6 +167,37 @@ def test_a_trial_inherits_the_callers_settings_and_data_but_nothing_of_other_tri
         torch.set_default_dtype(torch.float32)
     assert [trial["metric_score"] for trial in results] == [3 * 2 * 2] * 3
     assert (array[0], tensor[-1], current_trial()) == (1, 1, None)
+
+
+def test_a_stopped_trial_does_not_wait_for_helpers_that_its_code_would_have_ended():
+    def train(parameters):
+        done = multiprocessing.get_context("fork").Event()
+        multiprocessing.get_context("fork").Process(target=done.wait).start()
+        threading.Thread(target=done.wait).start()
+        report(parameters["way"] or math.nan, horizon=2)
+        report(1, horizon=2)
+        done.set()
+
+    assert [trial["status"] for trial in grid(train, [0, 1])] == ["stopped", "completed"]
+
+
+def test_weights_that_are_held_in_memory_outlive_a_trial_that_cannot_leave_in_time(monkeypatch):
+    def train(parameters):
+        from lightning_hpo.runtime import weights
+
+        weights.SHARE = weights._GRACE_SECONDS = 0  # as if they were large
+        report(1, horizon=2, weights=torch.nn.Linear(1, 1))
+        time.sleep(600)
+
+    judge = Coordinator._judge
+
+    def wind_down_once_they_are_held(coordinator, process, message):
+        threading.Timer(1, coordinator.wind_down, [2]).start()
+        return judge(coordinator, process, message)
+
+    monkeypatch.setattr(Coordinator, "_judge", wind_down_once_they_are_held)
+    grid(train, [0])
+    assert set(torch.load(FOLDER / "best.ckpt")) == {"weight", "bias"}
 
 
 class Host:

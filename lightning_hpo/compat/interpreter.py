@@ -17,9 +17,16 @@ def drop_finalizers() -> None:
         finalizer.atexit = False
 
 
-def run_exit_steps() -> None:
-    """Wait for the user's threads, run their exit handlers, and write out their open files."""
-    threading._shutdown()  # type: ignore[attr-defined]
+def run_exit_steps(is_cut_short: bool) -> None:
+    """Wait for the user's threads, run their exit handlers, and write out their open files.
+
+    Code that is cut short never gets to tell its threads and processes to end.
+    """
+    if is_cut_short:
+        for child in multiprocessing.active_children():
+            child.kill()
+    else:
+        threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     for thing in gc.get_objects():
         if issubclass(type(thing), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):

@@ -40,6 +40,7 @@ class Channel:
         self._deliver = deliver
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.let_go: LetGo | None = None  # it may come at any time
+        self.on_let_go: Callable[[], None] = lambda: None
         self.on_child_news: Callable[[ChildNews], None] = lambda news: None
 
     def send(self, message: Any) -> None:
@@ -53,6 +54,7 @@ class Channel:
             self.send(Heard(message.pid))
         elif isinstance(message, LetGo):
             self.let_go = message
+            self.on_let_go()
         self._inbox.put(message)
 
     def receive(self, *kinds: type) -> Any:

@@ -17,6 +17,7 @@ from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.files import disk_trouble
 
 _LINES_OF_OUTPUT = 15
+_KILLED_UNDER_A_SHELL = (128 + 9, 128 + 15)  # its exit code after SIGKILL and SIGTERM
 
 
 def diagnose(error: BaseException, task: Task, accelerator: Accelerator) -> Ended:
@@ -33,6 +34,8 @@ def diagnose(error: BaseException, task: Task, accelerator: Accelerator) -> Ende
     if isinstance(error, CommandFailed):
         if error.code < 0:
             return Ended.by_exit(error.code)
+        if error.code in _KILLED_UNDER_A_SHELL:
+            return Ended.by_exit(128 - error.code)
         return _with_output(f"The command exited with code {error.code}.", output, accelerator)
     if isinstance(error, SystemExit):
         return _with_output(f"The code exited early, with {error!r}.", output, accelerator)

@@ -137,10 +137,12 @@ class Follower:
                 call = inspect.signature(method).bind(trainer, *arguments, **options)
                 with self.step():
                     return self._fit(trainer, method, call)
-            result = method(trainer, *arguments, **options)
-            if method.__name__ == "test":
-                with self.step():
-                    session.take_test_score(trainer)
+            if method.__name__ != "test":
+                return method(trainer, *arguments, **options)
+            with session.around_test(trainer):
+                result = method(trainer, *arguments, **options)
+            with self.step():
+                session.take_test_score(trainer)
             return result
 
         return wrapper

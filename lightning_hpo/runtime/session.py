@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,8 @@ class Session:
         self.files = TrialFiles(self.task.directory)
         self.reporter = Reporter(channel, accelerator, can_pause=not in_caller)
         self.weights = BestWeights(self.files)
+        # It may be killed before its code gets to a place where it can leave.
+        channel.on_let_go = lambda: threading.Thread(target=self.weights.flush, daemon=True).start()
         self.runs = LoggerRuns(self.task)
         self.before_training: Callable[[], None] = lambda: None
         # The values of the script's options, or of the config, by the names that would tune them.
@@ -60,6 +63,7 @@ class Session:
         self._callback: TrialCallback | None = None
         self._loop_curve: list[float] = []
         self._loop_steps = 0
+        self._tests_kept_weights = False
         self._returned = ReturnedScore(job, self.reporter, self.weights, self.files)
 
     @property
@@ -117,6 +121,13 @@ class Session:
         # The trial has written this file itself, perhaps with objects among its hyper-parameters.
         weights = torch.load(path, map_location="cpu", weights_only=False)["state_dict"]
         shards.load_weights(trainer, weights)
+        self._tests_kept_weights = True
+
+    def around_test(self, trainer: Trainer) -> AbstractContextManager[None]:
+        """The user's code tests whichever weights it likes, and the score is theirs."""
+        if self._callback is None or not self.awaits_test or self._tests_kept_weights:
+            return nullcontext()
+        return self.weights.keeping_tested(trainer, self._callback.scored_step)
 
     def take_test_score(self, trainer: Trainer) -> None:
         if self.ended is None or not self.awaits_test:
@@ -127,6 +138,7 @@ class Session:
         stats = self.ended.stats | {"test": values}
         self.ended = dataclasses.replace(self.ended, score=score, stats=stats)
         if self.job.options.skip_save_model and trainer.is_global_zero:
+            self.weights.flush()
             self.files.remove("best")
 
     def count_step(self) -> None:

@@ -31,8 +31,8 @@ def thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def run_trial(session: Session, at_exit: Callable[[], None] = lambda: None) -> None:
-    """Afterwards the session has its outcome."""
+def run_trial(session: Session, at_exit: Callable[[bool], None] = lambda _: None) -> None:
+    """Afterwards the session has its outcome. `at_exit` is told whether it was cut short."""
     with _following(session, Follower(session)):
         apply_settings(session.job.torch_settings)
         os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra swallows the exception
@@ -46,7 +46,7 @@ def run_trial(session: Session, at_exit: Callable[[], None] = lambda: None) -> N
         has_failed = session.ended is None or session.ended.error is not None
         session.runs.close(int(has_failed))
         if not has_failed:  # or else its threads may never end
-            at_exit()
+            at_exit(session.is_cut_short)
     try:
         session.view.verify()
     except ConfigError as error:

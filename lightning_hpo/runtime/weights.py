@@ -6,10 +6,13 @@ import argparse
 import copy
 import pathlib
 import pickle
+import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -62,6 +65,7 @@ class BestWeights:
         self._files = files
         self._scored: _ScoredWeights | None = None
         self._held: _Best | None = None
+        self._writing = threading.Lock()
         self._began = time.monotonic()
         self._seconds_spent = 0.0
         self._bytes_per_second = BYTES_PER_SECOND
@@ -77,9 +81,27 @@ class BestWeights:
 
     def keep(self, trainer: Trainer, step: int, as_validated: bool = True) -> None:
         """On all ranks. Without `as_validated`, the weights are taken as they are now."""
+        scored = self._scored.take() if self._scored and as_validated else None
+        self._keep_as(scored, trainer, step)
+
+    @contextmanager
+    def keeping_tested(self, trainer: Trainer, step: int) -> Iterator[None]:
+        """Around `trainer.test`, whose hooks may swap the weights in and out."""
+        tested: Weights = {}
+        test_step = trainer.strategy.test_step
+
+        def copying(*arguments: Any, **options: Any) -> Any:
+            if not (tested or shards.is_sharded(trainer)):
+                tested.update(_copy_to_host(_weights_of(trainer.lightning_module), {}))
+            return test_step(*arguments, **options)
+
+        with mock.patch.object(trainer.strategy, "test_step", copying):
+            yield
+        self._keep_as(tested, trainer, step)
+
+    def _keep_as(self, scored: Weights | None, trainer: Trainer, step: int) -> None:
         if not shards.can_gather(trainer):
             return
-        scored = self._scored.take() if self._scored and as_validated else None
         with side_effects_undone(trainer):
             if shards.is_sharded(trainer):
                 whole = shards.gather_weights(trainer)
@@ -102,6 +124,10 @@ class BestWeights:
             self._keep(_Best(step, weights, None))
 
     def _keep(self, best: _Best) -> None:
+        with self._writing:
+            self._write_or_hold(best)
+
+    def _write_or_hold(self, best: _Best) -> None:
         spare = self._held.weights if self._held else {}
         seconds = self._seconds_spent + _size(best.weights) / self._bytes_per_second
         self._held = None
@@ -111,19 +137,21 @@ class BestWeights:
             self._held = _Best(best.step, _copy_to_host(best.weights, spare), _frozen(best.rest))
 
     def flush(self) -> None:
-        """Write the weights that are held in memory, if any are."""
-        if self._held is not None:
-            self._write(self._held)
-            self._held = None
+        """Write the weights that are held in memory, if any are. Any thread may call this."""
+        with self._writing:
+            if self._held is not None:
+                self._write(self._held)
+                self._held = None
 
     def flush_if_quick(self) -> None:
-        size = _size(self._held.weights) if self._held else 0
-        if size <= _SMALL_BYTES:
+        held = self._held
+        if held is not None and _size(held.weights) <= _SMALL_BYTES:
             self.flush()
 
     def prune(self, keep: Collection[int]) -> None:
         """Remove the files of all other steps."""
-        self._files.remove("best", keep)
+        with self._writing:
+            self._files.remove("best", keep)
 
     def _write(self, best: _Best) -> None:
         began = time.monotonic()
@@ -152,13 +180,7 @@ class _ScoredWeights:
         loops.surround(trainer.strategy, "validation_step", before=self._before_step)
 
     def _weights(self) -> Weights:
-        """Without `state_dict`, whose hooks are the user's."""
-        model = self._trainer.lightning_module
-        tensors = (
-            *model.named_parameters(remove_duplicate=False),
-            *model.named_buffers(remove_duplicate=False),
-        )
-        return {name: each for name, each in tensors if not torch.nn.parameter.is_lazy(each)}
+        return _weights_of(self._trainer.lightning_module)
 
     def _checksums(self) -> dict[str, int]:
         weights = self._weights()
@@ -189,6 +211,15 @@ class _ScoredWeights:
     def take(self) -> Weights | None:
         """None if the model's present weights are the ones."""
         return self._copy if self._copied_at == private.batches_done(self._trainer) else None
+
+
+def _weights_of(model: torch.nn.Module) -> Weights:
+    """Without `state_dict`, whose hooks are the user's."""
+    tensors = (
+        *model.named_parameters(remove_duplicate=False),
+        *model.named_buffers(remove_duplicate=False),
+    )
+    return {name: each for name, each in tensors if not torch.nn.parameter.is_lazy(each)}
 
 
 def _tensors(weights: Mapping[str, Any]) -> dict[str, torch.Tensor]:

@@ -175,7 +175,11 @@ class StudyState:
         may_be_worse = trial.state.ended or trial.score_rule == "last" or trial.requirements
         changes_a_mean = trial.is_repeat and trial.state.ended
         changes_the_order = note_returned_score(trial, self.trials)
-        if changes_a_mean or changes_the_order or (may_be_worse and any(each is trial for each in leaders)):
+        if (
+            changes_a_mean
+            or changes_the_order
+            or (may_be_worse and any(each is trial for each in leaders))
+        ):
             self._elect_leaders(self.trials)
         else:
             self._elect_leaders([trial, *leaders])

@@ -181,7 +181,7 @@ class Supervisor:
             if member.hello.rank == 0:
                 self._launcher.learn(message.modules)
         elif isinstance(said := group.hear(member, message), Ended):
-            self._end(group, said)
+            self._end(group, said, is_orderly=said.error is None)
         else:
             return said
         return None
@@ -193,11 +193,17 @@ class Supervisor:
                 if not group.is_closing and (rank := group.died_unheard()) is not None:
                     self._end(group, None, dead_rank=rank)
 
-    def _end(self, group: ProcessGroup, ended: Ended | None, dead_rank: int | None = None) -> None:
+    def _end(
+        self,
+        group: ProcessGroup,
+        ended: Ended | None,
+        dead_rank: int | None = None,
+        is_orderly: bool = False,
+    ) -> None:
         """In a thread, since a process may take a while to give back its memory."""
 
         def end() -> None:
-            codes = group.end(is_orderly=ended is not None and ended.error is None)
+            codes = group.end(is_orderly)
             outcome = ended if dead_rank is None else Ended.by_exit(codes[dead_rank])
             try:
                 if isinstance(group.request, Start):
