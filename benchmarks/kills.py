@@ -11,6 +11,7 @@ can be compared, all reach their end.
 import argparse
 import json
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,13 +23,13 @@ from pathlib import Path
 import psutil
 import yaml
 
+from benchmarks.processes import ROOT, environment
 from lightning_hpo import Decision, Study, cli
 from lightning_hpo.core.trial import State
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.storage.journal import read_events
 from lightning_hpo.storage.state import SweepState
 
-ROOT = Path(__file__).parent.parent
 VICTIMS = ("coordinator", "running trial", "waiting trial", "waiting trial", "fork server", "all")
 PAUSES = (2, 6, 14)  # steps
 
@@ -63,7 +64,7 @@ def write_sweep(path, epochs, epoch_seconds):
     """Slow trials save checkpoints on the way, and quick ones start and end often."""
     values = {"model.lr": [0.003, 0.01, 0.03, 0.1], "model.epoch_seconds": epoch_seconds}
     config = {
-        "model": {"class_path": "tests.models.Regressor", "init_args": {"scheduler": "one_cycle"}},
+        "model": {"class_path": "models.Regressor", "init_args": {"scheduler": "one_cycle"}},
         "trainer": {"max_epochs": epochs, "logger": False},
         "hyperopt": {
             "metric": "val_loss",
@@ -72,13 +73,16 @@ def write_sweep(path, epochs, epoch_seconds):
         },
     }
     path.write_text(yaml.safe_dump(config))
+    shutil.copy(ROOT / "tests/models.py", path.parent)
 
 
 def start(sweep_file, folder):
     code = "from benchmarks.kills import sweep_taking_turns; sweep_taking_turns()"
     command = [sys.executable, "-c", code, "sweep", str(sweep_file), "--gpus=-1"]
     command += ["--workers=2", "--resume", str(folder)]
-    return psutil.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL)
+    return psutil.Popen(
+        command, cwd=sweep_file.parent, env=environment(), stdout=subprocess.DEVNULL
+    )
 
 
 def journals(folder):
@@ -165,11 +169,11 @@ def main():
     scratch = Path(tempfile.mkdtemp())
     sweep_file = scratch / "sweep.yaml"
     write_sweep(sweep_file, epochs=20, epoch_seconds=[0.0, 0.01, 0.03, 0.4])
-    run_with_kills(sweep_file, scratch / "unbroken", 0, rng, 0)
+    run_with_kills(sweep_file, scratch / "results/unbroken", 0, rng, 0)
     while done.total() < arguments.kills:
-        folder = scratch / f"killed-{len(different)}"
+        folder = scratch / f"results/killed-{len(different)}"
         done += run_with_kills(sweep_file, folder, arguments.kills - done.total(), rng, 3.0)
-        different.append(outcome(folder) != outcome(scratch / "unbroken"))
+        different.append(outcome(folder) != outcome(scratch / "results/unbroken"))
         starts = (each for each in read_events(folder) if each.kind == "start")
         resumed += sum(each.step > 0 and not each.woken for each in starts)
         print(f"{folder}: {'DIFFERENT' if different[-1] else 'same'}", flush=True)

@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -31,10 +32,20 @@ def _tests_count_as_installed(monkeypatch):
     )
 
 
+@pytest.fixture(scope="session")
+def _helper_modules(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("helpers") / "modules"
+    folder.mkdir()
+    for path in Path(__file__).parent.glob("*.py"):
+        if "test" not in path.name:
+            shutil.copy(path, folder)
+    return folder
+
+
 @pytest.fixture
-def importable_tests(monkeypatch):
-    """Lets other processes import the models."""
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+def importable_tests(monkeypatch, _helper_modules):
+    """Lets other processes import the models, from a folder that is quick for a sweep to copy."""
+    monkeypatch.setenv("PYTHONPATH", str(_helper_modules), prepend=os.pathsep)
 
 
 @pytest.fixture

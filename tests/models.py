@@ -199,7 +199,7 @@ class Troublemaker(Regressor):
 
     def _hang(self):
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        Path(self.trainer.default_root_dir, "hanging").touch()
+        (current_trial().folder / "hanging").touch()
         ctypes.PyDLL(None).sleep(600)  # with the GIL held
 
     def _flood(self):

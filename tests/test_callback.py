@@ -1,4 +1,5 @@
 import math
+import os
 import pickle
 import subprocess
 import sys
@@ -312,7 +313,8 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize(("strategy", "ranks"), [("ddp", 2), ("ddp_spawn", 1)])
-def test_all_ranks_stop_together(strategy, ranks, importable_tests):
+def test_all_ranks_stop_together(strategy, ranks, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     Path("train.py").write_text(DISTRIBUTED)
     subprocess.run([sys.executable, "train.py", strategy], check=True, timeout=200)
     for rank in range(ranks):

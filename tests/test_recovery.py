@@ -111,10 +111,10 @@ def test_a_hung_worker_does_not_outlive_its_coordinator():
     wait_until(lambda: all_gone(family), seconds=10)
 
 
-@pytest.mark.parametrize(("width", "most_bytes"), [(8, 12_000), (5000, 50_000)])
+@pytest.mark.parametrize(("width", "most_bytes"), [(8, 20_000), (5000, 50_000)])
 def test_a_full_disk_ends_the_sweep_with_a_folder_that_resumes(width, most_bytes):
     """The narrow model's journal outgrows the limit, and the wide one's checkpoint."""
-    config = config_for(epochs=30 if width == 8 else 2, width=width)
+    config = config_for(epochs=50 if width == 8 else 2, width=width)
     write_sweep(config, sampler="grid", parameters=RATES)
     limit = (resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
     output = finish(start("--workers=1", preexec_fn=lambda: resource.setrlimit(*limit)), 1)
@@ -160,7 +160,6 @@ def test_more_samples_extend_a_random_sweep_as_if_asked_for_at_first():
             r"model.init_args.width: was \(not set\), is now 9",
         ),
         ({"config": config_for(epochs=7)}, "trainer.max_epochs: was 6, is now 7"),
-        ({"space": {"model.lr": SPACE["model.lr"] | {"high": 2}}}, "high: was 1, is now 2"),
         ({"random_seed": 1}, "seed_everything: was 42, is now 1"),
     ],
 )

@@ -107,7 +107,9 @@ def test_a_shell_script_joins_through_the_entry_point_and_stops_with_its_trial(
 
 def test_a_script_where_there_is_no_fork():
     executor = {"start_method": "spawn", "num_workers": 1}
-    (result,) = sweep("python train.py", parameters=options(way=["quick"]), executor=executor)
+    (result,) = sweep(
+        "python train.py", parameters=options(way=["quick"]), executor=executor, sampler="grid"
+    )
     assert exported() == [(0.05, 9, result["curve"][-1])]
 
 
@@ -175,7 +177,7 @@ def test_a_script_that_ships_with_lightning():
 
 def test_an_argument_that_the_script_does_not_take(capsys):
     sweep("python train.py", 1, parameters={"wa": SPACE["lr"]})  # not short for --way
-    assert "unrecognized arguments: --wa=" in capsys.readouterr().err
+    assert "wa: the script has no such option. Did you mean 'way'?" in capsys.readouterr().err
     assert len(events("start")) < 8
 
 
@@ -235,7 +237,9 @@ def test_values_reach_the_script_intact(script, top, capsys):
     Path("train.py").write_text(ECHO + script)
     Path("base.yaml").write_text(yaml.safe_dump(dict.fromkeys(VALUES)))
     command = "python train.py" + " 'hydra.run.dir={trial_dir}/é (1)'" * bool(top)
-    sweep(command, 0, top, parameters=options(**{k: [v] for k, v in VALUES.items()}))
+    sweep(
+        command, 0, top, parameters=options(**{k: [v] for k, v in VALUES.items()}), sampler="grid"
+    )
     assert json.loads((FOLDER / "trials/0/values.json").read_text()) == VALUES
     run_printed_command(capsys.readouterr().out)
     assert json.loads(Path("values.json").read_text()) == VALUES
