@@ -112,10 +112,11 @@ def test_a_hung_worker_does_not_outlive_its_coordinator():
 
 
 @pytest.mark.parametrize(("width", "most_bytes"), [(8, 20_000), (5000, 50_000)])
-def test_a_full_disk_ends_the_sweep_with_a_folder_that_resumes(width, most_bytes):
+def test_a_full_disk_ends_the_sweep_with_a_folder_that_resumes(width, most_bytes, monkeypatch):
     """The narrow model's journal outgrows the limit, and the wide one's checkpoint."""
     config = config_for(epochs=50 if width == 8 else 2, width=width)
     write_sweep(config, sampler="grid", parameters=RATES)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # the limit would leave it cut short
     limit = (resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
     output = finish(start("--workers=1", preexec_fn=lambda: resource.setrlimit(*limit)), 1)
     assert "The disk is full" in output
