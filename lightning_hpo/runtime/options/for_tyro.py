@@ -34,7 +34,7 @@ def adapt(module: ModuleType, line: CommandLine) -> list[Patch]:
             def of_default_subcommand(key: str) -> Option | None:
                 """tyro can select a subcommand by its options."""
                 inner = (subcommand(group.default_name or "") for group in groups)
-                return next(filter(None, (each and each.declared(key) for each in inner)), None)
+                return next(filter(None, (each.declared(key) for each in inner if each)), None)
 
             return Grammar(options, subcommand, of_default_subcommand)
 
