@@ -118,7 +118,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", type=Path)
     parser.add_argument("--search", choices=("random", "default"), default="random")
-    parser.add_argument("--seeds", type=int, default=100, help="replays of each table")
+    parser.add_argument("--seeds", type=int, default=20, help="replays of each table")
     parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)

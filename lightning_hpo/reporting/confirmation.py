@@ -29,12 +29,12 @@ def describe_confirmation(state: SweepState) -> Confirmation | None:
         return None
     entries, metric = candidates(state), state.settings.metric
     own = next((each for each in entries if each.is_baseline), None)
-    rows = [["trial", "in the sweep", f"mean {metric} ± standard error", "seeds"]]
+    rows = [["trial", f"mean {metric} ± standard error", "seeds", "in the sweep"]]
     rows[0] += ["gain over your own"] if own else []
     for each in entries:
         before = state.trials[each.trial].score
-        row = [str(each.trial), "" if before is None else f"{before:.5g}", _text(each.score)]
-        row.append(str(each.score.runs if each.score else 0))
+        row = [str(each.trial), _text(each.score), str(each.score.runs if each.score else 0)]
+        row.append("" if before is None else f"{before:.5g}")
         if own is not None:
             row.append("(your own)" if each is own else _text(each.gain_over(own), sign="+"))
         rows.append(row)

@@ -7,7 +7,7 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 LEASE_SECONDS = 30.0
@@ -23,6 +23,7 @@ def locked(path: Path, timeout: float = math.inf) -> Iterator[None]:
     """
     from filelock import FileLock, SoftFileLease  # slow to import, and `status` does without
 
+    hold: AbstractContextManager[object]
     try:
         hold = FileLock(path, fallback_to_soft=False).acquire(timeout)
     except OSError as error:
