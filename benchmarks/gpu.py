@@ -31,7 +31,7 @@ TRAINER = {
     "enable_checkpointing": False,
     "enable_model_summary": False,
 }
-MOST_SECONDS = 90
+MOST_SECONDS = 180
 say = partial(print, flush=True)
 
 
@@ -69,13 +69,16 @@ def timed(command, folder):
     work = Path(folder, "work")
     began = time.time()
     with output.open("w") as file:
-        variables = environment(**{LOG_VARIABLE: log})
+        # Ray lowers its workers' priority, which would count against it on a busy machine.
+        variables = environment(**{LOG_VARIABLE: log, "RAY_worker_niceness": 0})
         process = psutil.Popen(command, cwd=work, env=variables, stdout=file, stderr=file)
     try:
         if process.wait(MOST_SECONDS):
             raise subprocess.SubprocessError(output.read_text()[-3000:])
     except psutil.TimeoutExpired:
         kill_family(process)
+        if not log.exists():
+            sys.exit(f"No trial ended in {MOST_SECONDS} s.\n{output.read_text()[-3000:]}")
         say(f"  Cut off after {MOST_SECONDS} s. Its figure is a rough one.")
     return Run(time.time() - began, np.loadtxt(log, ndmin=2) - began)
 

@@ -157,6 +157,9 @@ def test_functions_that_fork_or_catch_out_of_memory_errors():
 
 def test_each_trial_is_compiled_and_later_ones_find_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path.with_suffix(".cache")))
+    # Both save time where the kernels are built for the CPU.
+    monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "0")
+    monkeypatch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
     device, gpus = ("cpu", -1) if IS_FAKE else ("cuda", 0)
 
     def train(parameters):
