@@ -56,7 +56,7 @@ class Supervisor:
         self._numbers = itertools.count()
         self._groups: dict[int, ProcessGroup] = {}
         self._trials: dict[int, ProcessGroup] = {}
-        self._endings: list[threading.Thread] = []
+        self._endings: dict[ProcessGroup, threading.Thread] = {}
         self._inbox: queue.SimpleQueue[tuple[Member | ProcessGroup, Any]] = queue.SimpleQueue()
         self._roll_call_at = 0.0
         self._rendezvous: list[Path] = []
@@ -71,6 +71,7 @@ class Supervisor:
     def ask(self, request: FindGpus | Check, gpus: tuple[Gpu, ...] | None = None) -> Any:
         """In a process that is then thrown away. One that dies answers `Ended`."""
         for _ in range(_TRIES):
+            self._await_contexts(gpus)
             group = self._launch(gpus, ranks=1)
             group.assign(request)
             answer = self._answer_of(group)
@@ -101,6 +102,7 @@ class Supervisor:
 
     def start(self, start: Start, ranks: int) -> None:
         gpus = start.placement.gpus
+        self._await_contexts(gpus)
         spare = next((each for each in self._spares() if each.role.gpus == gpus), None)
         group = self._trials[start.task.trial_id] = spare or self._launch(gpus, ranks)
         group.trial_id = start.task.trial_id
@@ -130,7 +132,7 @@ class Supervisor:
     def close(self) -> None:
         for group in list(self._groups.values()):
             self._end(group, None)
-        for thread in self._endings:
+        for thread in self._endings.values():
             thread.join()
         self._launcher.close()
         for path in self._rendezvous:
@@ -138,6 +140,12 @@ class Supervisor:
         self._is_closed = True
         with suppress(OSError, AttributeError), socket.socket(socket.AF_UNIX) as caller:
             caller.connect(self._address)  # which wakes the thread that accepts
+
+    def _await_contexts(self, gpus: tuple[Gpu, ...] | None) -> None:
+        """Until processes that are no trial's have left these GPUs, since nobody counts them."""
+        for group, thread in self._endings.items() if gpus else ():
+            if group.trial_id is None and group.role.gpus in (None, gpus):
+                thread.join()
 
     def _launch(
         self, gpus: tuple[Gpu, ...] | None, ranks: int, is_spare: bool = False
@@ -217,9 +225,9 @@ class Supervisor:
 
         if not group.is_closing:
             group.is_closing = True
-            self._endings = [thread for thread in self._endings if thread.is_alive()]
-            self._endings.append(threading.Thread(target=end, daemon=True))
-            self._endings[-1].start()
+            self._endings = {key: each for key, each in self._endings.items() if each.is_alive()}
+            self._endings[group] = threading.Thread(target=end, daemon=True)
+            self._endings[group].start()
 
     def _accept(self) -> None:
         with self._listener:

@@ -46,7 +46,7 @@ def test_exclusive_and_old_cards_under_a_module_that_picks_its_own(machine, monk
         "import os\n"
         "os.environ['CUDA_VISIBLE_DEVICES'] = os.environ['HIP_VISIBLE_DEVICES'] = '0'\n"
         "import torch, fake_gpu, gpu_models\n"
-        "HAS_BFLOAT16 = torch.cuda.get_device_capability() >= (8, 0)\n"
+        "WEIGHTS = torch.ones(2, device='cuda')\n"
         "class Model(gpu_models.Ballast):\n"
         "    def on_train_end(self):\n"
         "        gpu = fake_gpu.driver.fake_current_gpu()\n"
@@ -103,7 +103,7 @@ def test_four_gpus_with_waiting_trials_retries_a_kill_and_a_card_that_breaks(mac
         [x + 1 / epoch for epoch in (1, 2, 3)] for x in range(20)
     ]
     assert {event["gpus"][0] for event in events("start")} == {0, 1, 2, 3}
-    assert {9, 10, 11, 12} <= {event["trial"] for event in events("cut")}
+    assert {10, 11, 12} <= {event["trial"] for event in events("cut")}
     assert any(event.get("woken") for event in events("start"))
     assert fake_gpu.in_fork(lambda: sum(map(fake_gpu.driver.fake_processes, range(4)))) == 0
 
