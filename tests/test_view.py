@@ -276,6 +276,18 @@ def test_what_is_shared(sweep):
     assert sweep.own(0) == sweep.own(1) == {}
 
 
+def test_a_folder_is_shared_with_what_it_holds_by_then(sweep):
+    def code(view):
+        Path("store/empty").mkdir(parents=True)
+        write("store/kept")
+        write("store/deleted")
+        view.share("store")
+        Path("store/deleted").unlink()
+
+    sweep.run(0, code)
+    assert {path.name for path in Path("store").iterdir()} == {"empty", "kept"}
+
+
 def test_prepared_data_reaches_a_trial_that_has_already_looked_for_it(sweep):
     (looked, has_looked), (prepared, has_prepared) = os.pipe(), os.pipe()
 

@@ -78,10 +78,8 @@ def finish_comet(logger: Any) -> None:
     experiment, logger._experiment = logger._experiment, None
     if getattr(experiment, "offline_archive_name_suffix", None):
         # Comet draws it from the seeded `random`, so each process would replace the last's file.
-        placeholder = Path(
-            experiment.offline_directory, experiment._get_offline_archive_file_name()
-        )
-        placeholder.unlink(missing_ok=True)
+        placeholder = experiment._get_offline_archive_file_name()
+        Path(experiment.offline_directory, placeholder).unlink(missing_ok=True)
         experiment.offline_archive_name_suffix = secrets.token_hex(4)
     if experiment is not None:
         experiment.end()
