@@ -44,6 +44,7 @@ class Cluster:
         self.variables = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")} | {
             "OMP_NUM_THREADS": "1",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # at Ray's 15, anything else on this machine starves them
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_TMPDIR": str(self.root),

@@ -171,7 +171,7 @@ def simulate(search, count, seconds):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(os, "fsync", lambda _: workers.charge(SECONDS_FOR_AN_FSYNC)),
-        mock.patch.object(run, "_write_files"),
+        mock.patch.object(run, "write_files"),
         redirect_stdout(io.StringIO()),
         threadpool_limits(1),
     ):
