@@ -78,6 +78,26 @@ def test_each_trial_finds_what_it_has_saved_under_names_that_all_use():
     assert len(torch.load(FOLDER / "trials/1/model.pt")) == 10
 
 
+def test_code_that_spoils_its_saved_files_as_it_starts_again_trains_again(monkeypatch, capsys):
+    def train(parameters):
+        def save(trainer, model):
+            if trainer.global_step == 4:
+                torch.save("trained", "best.pt")
+
+        torch.save("the same each time", "settings.pt")
+        if parameters["x"] == "spoils":
+            torch.save("untrained", "best.pt")
+        saving = pl.callbacks.LambdaCallback(on_validation_end=save)
+        pl.Trainer(max_epochs=2, callbacks=[saving], **QUIET).fit(Regressor(epoch_seconds=0.05))
+
+    pause_at((1,), monkeypatch, lets_go=True)
+    sweep(train, ["spoils", "leaves"])
+    starts = sorted((each["trial"], each["step"]) for each in events("start"))
+    assert starts == [(0, 0), (0, 0), (0, 1), (1, 0), (1, 1)]
+    assert {torch.load(path) for path in FOLDER.glob("trials/*/best.pt")} == {"trained"}
+    assert "state: best.pt." in "".join(capsys.readouterr())
+
+
 def test_all_processes_of_all_trials_draw_one_split(monkeypatch):
     def train(parameters):
         from splitting import Splitting

@@ -24,6 +24,7 @@ from lightning_hpo.runtime.failures import diagnose
 from lightning_hpo.runtime.job import Job
 from lightning_hpo.runtime.logger_runs import LoggerRuns
 from lightning_hpo.runtime.messages import TRAINS_TWICE, Ended, Outcome, Report, Start
+from lightning_hpo.runtime.recovery import SavedFiles
 from lightning_hpo.runtime.reporter import Reporter
 from lightning_hpo.runtime.returned import ReturnedScore
 from lightning_hpo.runtime.trial_callback import TrialCallback
@@ -61,6 +62,8 @@ class Session:
         self.present_options: Callable[[], dict[str, Any]] = dict
         self.ended: Ended | None = None  # once that is known
         self._callback: TrialCallback | None = None
+        is_resumed = self.task.resume_step is not None
+        self._saved_files = SavedFiles(view.files, is_resumed and rank == 0)
         self._loop_curve: list[float] = []
         self._loop_steps = 0
         self._tests_kept_weights = False
@@ -96,7 +99,7 @@ class Session:
         self._returned.trainer = trainer
         callback = TrialCallback(self.job, self.task, self.reporter, self.weights, self.runs)
         self._callback = callback
-        self.ended = callback.follow(trainer, fit_from)
+        self.ended = callback.follow(trainer, fit_from, self._saved_files)
 
     def end_survey(self, findings: Findings) -> None:
         options = survey.plain_options(self.present_options())

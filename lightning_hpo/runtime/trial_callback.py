@@ -19,7 +19,12 @@ from lightning_hpo.runtime import logged
 from lightning_hpo.runtime.job import Job
 from lightning_hpo.runtime.logger_runs import LoggerRuns
 from lightning_hpo.runtime.messages import Ended, LetGo, Outcome, Report, Task
-from lightning_hpo.runtime.recovery import Checkpointer, UnfaithfulCheckpoint, at_safe_points
+from lightning_hpo.runtime.recovery import (
+    Checkpointer,
+    SavedFiles,
+    UnfaithfulCheckpoint,
+    at_safe_points,
+)
 from lightning_hpo.runtime.reporter import Reporter
 from lightning_hpo.runtime.returned import require_fitting_default
 from lightning_hpo.runtime.weights import BestWeights
@@ -43,13 +48,17 @@ class TrialCallback(MetricWatcher):
         self._is_terminated = False
         self._held_back: list[Any] = []
 
-    def follow(self, trainer: Trainer, fit_from: Callable[[Path | None], None]) -> Ended:
+    def follow(
+        self, trainer: Trainer, fit_from: Callable[[Path | None], None], saved_files: SavedFiles
+    ) -> Ended:
         task = self._task
         trainer.callbacks.insert(0, self)  # type: ignore[attr-defined]
         if task.fraction < 1:
             private.shorten_epochs(trainer, task.fraction)
         self._weights.watch(trainer)
-        self._checkpointer = Checkpointer(trainer, self._job.trust_checkpoints, self._runs)
+        self._checkpointer = Checkpointer(
+            trainer, self._job.trust_checkpoints, self._runs, saved_files
+        )
         if trainer.world_size == 1:  # as when SLURM signals every process of a job
             loops.on_sigterm(trainer, lambda: setattr(self, "_is_terminated", True))
         try:

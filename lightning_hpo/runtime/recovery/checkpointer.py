@@ -21,6 +21,7 @@ from lightning_hpo.runtime.recovery.hooks import side_effects_undone
 from lightning_hpo.runtime.recovery.pacing import Pacer, expected_bytes
 from lightning_hpo.runtime.recovery.position import EpochStart, Position
 from lightning_hpo.runtime.recovery.ranks import gather_snapshots, names_from_all_ranks
+from lightning_hpo.runtime.recovery.saved_files import SavedFiles
 from lightning_hpo.runtime.recovery.snapshot import Snapshot, read_origin
 from lightning_hpo.storage.files import disk_trouble, replacing
 
@@ -55,6 +56,7 @@ class _Saved:
     ranks: list[Snapshot] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
     logs: list[Any] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)  # why nothing could be saved
 
 
@@ -65,12 +67,18 @@ class Checkpointer:
         trainer: The Trainer that is about to fit.
         trust: Go on from any checkpoint that loads, without comparing fingerprints.
         logger_runs: The trial's logs, which are cut back to where they were at the checkpoint.
+        saved_files: What the training has saved, which must be there when it goes on.
     """
 
     def __init__(
-        self, trainer: Trainer, trust: bool, logger_runs: LoggerRuns | None = None
+        self,
+        trainer: Trainer,
+        trust: bool,
+        logger_runs: LoggerRuns | None = None,
+        saved_files: SavedFiles | None = None,
     ) -> None:
         self._trainer, self._trust, self._logger_runs = trainer, trust, logger_runs
+        self._saved_files = saved_files or SavedFiles(dict, is_resumed=False)
         self._pacer = Pacer(trainer)
         self._origin: dict[str, Any] = {}
         self._epoch_start: EpochStart | None = None
@@ -83,6 +91,7 @@ class Checkpointer:
         self._origin = read_origin(self._trainer)
         if self._resumption is not None:
             self._resumption()
+        self._saved_files.begin_training()
         self._pacer.start()
 
     def _on_epoch_start(self) -> None:
@@ -121,6 +130,7 @@ class Checkpointer:
             saved.ranks, saved.folders = gather_snapshots(trainer, snapshots[0]), _folders(path)
             saved.logs = self._logger_runs.flush(trainer) if self._logger_runs else []
         if trainer.is_global_zero:
+            saved.files = self._saved_files.written()
             _write(checkpoint, saved, path)
         self._pacer.note_save(time.monotonic() - began)
 
@@ -184,6 +194,7 @@ class Checkpointer:
             snapshot.move(dict(zip(saved.folders, _folders(path), strict=True)))
         if not self._trust:
             self._require(lambda: snapshot.differences_in(self._origin))
+            self._require(lambda: self._saved_files.spoilt(saved.files))
         self._require(lambda: loops.run_load_hooks(trainer, checkpoint))
         self._require(lambda: snapshot.restore(trainer))
         if not self._trust:

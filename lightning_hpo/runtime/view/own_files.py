@@ -69,7 +69,7 @@ def put_away(layout: Layout) -> None:
     shutil.rmtree(layout.scaffold)
 
 
-def current_files(layout: Layout) -> dict[str, str]:
+def current_files(layout: Layout, is_in_overlay: bool) -> dict[str, str]:
     """Where each file is now, by the name that it will have once the view is taken down."""
     found, directory = {}, layout.directory
     for top in listing(directory):
@@ -80,11 +80,14 @@ def current_files(layout: Layout) -> dict[str, str]:
         return found
     own = layout.upper if state.is_overlay else layout.home
     index, used, copies = _index_for(layout, own), {}, layout.read_copies()
+    project = layout.working_directory
+    if is_in_overlay:
+        project = overlay.underneath(layout, project)
     with suppress(FileNotFoundError, KeyError):  # the trial goes on meanwhile
         for entry in walk(own):
             if not entry.is_file(follow_symlinks=False) or "__pycache__" in entry.path:
                 continue
-            if not _is_unchanged(entry, rebased(entry.path, own, layout.working_directory), copies):
+            if not _is_unchanged(entry, rebased(entry.path, own, project), copies):
                 name, separator, rest = rebased(entry.path, own, "").partition(os.sep)
                 found[index[name] + separator + rest], used[name] = entry.path, index[name]
     if used:

@@ -168,7 +168,7 @@ class View:
 
     def files(self) -> dict[str, str]:
         """Where the files of the trial's folder are now, by the names that `close` gives them."""
-        return own_files.current_files(self._layout)
+        return own_files.current_files(self._layout, self._is_overlay)
 
     def empty(self) -> None:
         """Remove all that the trial's code has written, so that it can train again."""
