@@ -42,7 +42,14 @@ from lightning_hpo.sweep import run
 from lightning_hpo.workers.base import Location
 from lightning_hpo.workers.cluster.demand import Demand
 from lightning_hpo.workers.cluster.pool import SlotPool
-from lightning_hpo.workers.cluster.protocol import Answer, Crowded, Event, Kill, Priorities, Ready
+from lightning_hpo.workers.cluster.protocol import (
+    Answer,
+    Crowded,
+    FromSlot,
+    Kill,
+    Priorities,
+    Ready,
+)
 from lightning_hpo.workers.cluster.workers import RayWorkers
 
 EPOCH_SECONDS, EPOCHS, START_SECONDS, WAITING_IN_A_SLOT = 10.0, 30, 0.5, 4
@@ -131,7 +138,7 @@ class SimulatedActors:
 
     def _post(self, slot, trial_id, seconds, body):
         self.busy_seconds += max(min(seconds, self.end - self.now), 0.0)
-        event = Event(trial_id, body)
+        event = FromSlot(trial_id, body)
         heapq.heappush(self._events, (self.now + seconds, next(self._numbers), slot, event))
 
     def _train(self, task):

@@ -46,11 +46,33 @@ def tune(
 ) -> Results:
     """Search for the parameters with which `train(parameters)` does best.
 
-    `train` builds and fits its own Trainer, which logs `metric`. Without one, it calls `report`
-    after each epoch, or just returns its score. Each trial calls it in a fresh process.
+    Args:
+        train: Builds and fits its own Trainer, which logs `metric`. Without a Trainer, it calls
+            `report` after each epoch, or just returns its score. Each trial calls it in a fresh
+            process.
+        parameters: The search space: each name with its range or its values.
+        metric: A logged name, or a list of several. By default the number that `train` returns,
+            or else the validation loss.
+        goal: "minimize" (the default) or "maximize"; a list for several metrics.
+        budget: Training to spend, in full trainings. It is 10 if there is no other limit.
+        sampler: Chooses the configurations. With neither this nor an assessor, the default
+            search runs.
+        assessor: Stops or pauses trials.
+        num_workers: Trials at a time. By default, as many as fit.
+        gpus: Device indices. None is all that are visible, and -1 the CPU.
+        gpu_memory_limit: MB for each trial, on each of its GPUs.
+        output_directory: Where the sweep's folder is made.
+        experiment_name: The name of that folder.
+        random_seed: For the sampler and every trial. By default 42.
+        resume: True goes on with the newest sweep of this name; a path names the folder.
+        accept_changes: Resume with the edited code, and keep the earlier scores.
+        follow_fit: With False, only calls of `report` count, and not what a Trainer logs.
+        hyperopt: The other keys of a sweep file's `hyperopt` section, such as `time_limit`,
+            `constraints`, `warm_start` and `executor`.
 
-    The arguments mean what they do in a sweep file and on the command line. `hyperopt` takes the
-    section's other keys, such as `time_limit`, `num_samples`, `warm_start` and `executor`.
+    Raises:
+        ConfigError: An argument is wrong.
+        SweepError: No trial succeeded, or the sweep could not go on.
     """
     parameters = as_data(parameters)
     with_objects = _object_finder(parameters)
@@ -94,9 +116,16 @@ def hyperopt(
     skip_save_hyperopt_statistics: bool = False,
     **arguments: Any,
 ) -> Results:
-    """Run the sweep of a config, or of a sweep file. The other arguments are those of `execute`.
+    """Run the sweep of a config or of a sweep file, and print its results.
 
-    As in Ludwig, `hyperopt_statistics.json` is written to `output_directory` too.
+    Args:
+        config: A sweep file's path, or its contents as a dict.
+        dataset: A DataModule, in place of the config's `data`.
+        training_set: A DataLoader; likewise `validation_set` and `test_set`.
+        output_directory: Where the sweep's folder is made. As in Ludwig, it also gets a copy of
+            `hyperopt_statistics.json`.
+        skip_save_hyperopt_statistics: Leave that copy out.
+        arguments: Those of an executor's `execute`, such as `gpus` and `resume`.
     """
     arguments.update(dataset=dataset, training_set=training_set, validation_set=validation_set)
     arguments.update(test_set=test_set, output_directory=output_directory)
@@ -108,7 +137,6 @@ def hyperopt(
     results.recipe = getattr(sweep.executor, "recipe", None)
     if not skip_save_hyperopt_statistics:
         share_statistics(parent, results.folder, sweep.settings(), trials)
-    results.recipe = getattr(sweep.executor, "recipe", None)
     say(f"\n{results!r}")
     return results
 

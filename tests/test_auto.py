@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lightning_hpo.config.auto.metric import choose_metric
 from lightning_hpo.config.auto.space import choose_space, filled
-from lightning_hpo.config.auto.well_known import TABLE, kind_of
+from lightning_hpo.config.auto.well_known import TABLE, known_option
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.findings import Findings
 
@@ -74,7 +74,9 @@ def test_auto_for_single_parameters():
     assert np.allclose([space["model.init_args.lr"][end] for end in ("low", "high")], [0.002, 0.3])
     assert space["model.width"] == {"type": "int", "low": 32, "high": 128, "scale": "log"}
     assert (space["ema"]["values"], space["x"]) == ([False, True], [1])
-    assert filled({"lr": "auto"}, Findings(), [])["lr"] == kind_of("lr").around(1e-3, Findings())
+    assert filled({"lr": "auto"}, Findings(), [])["lr"] == known_option("lr").around(
+        1e-3, Findings()
+    )
     with pytest.raises(ConfigError, match="name: this is no well-known name"):
         filled({"name": "auto"}, findings, [])
     with pytest.raises(ConfigError, match=r"Did you mean 'model\.lr'"):

@@ -29,7 +29,7 @@ from lightning_hpo.workers.base import Location
 from lightning_hpo.workers.cluster import transfer
 from lightning_hpo.workers.cluster.demand import Demand
 from lightning_hpo.workers.cluster.pool import SlotPool
-from lightning_hpo.workers.cluster.protocol import Answer, Broken, Event, Ready
+from lightning_hpo.workers.cluster.protocol import Answer, Broken, FromSlot, Ready
 from lightning_hpo.workers.cluster.slot import share_of
 from lightning_hpo.workers.cluster.transfer import Receiver, Sender, files_in
 from lightning_hpo.workers.cluster.workers import RayWorkers
@@ -179,7 +179,7 @@ class DescribedCluster:
         return self.opened
 
     def post(self, slot, trial_id, body):
-        self.events.append((slot, Event(trial_id, body)))
+        self.events.append((slot, FromSlot(trial_id, body)))
 
     def send(self, slot, command):
         trial_id, body = command

@@ -144,7 +144,7 @@ def test_no_token_reaches_the_page_and_the_command_still_runs(tmp_path):
     assert [s for s in secrets if s in text + (folder / TABLE).read_text("utf-8")] == []
     assert "<title>train.py · sweep · 2001-09-0" in text
     assert "fit --hf-token=[hidden] --wandb_key [hidden] -p [hidden]" in text
-    again = read_folder(folder).origin.train_again
+    again = read_folder(folder).provenance.train_again
     assert again in text
     output = subprocess.check_output(again, shell=True, text=True)
     assert output.split() == [*shlex.split(command)[2:], "--lr=0.5"]

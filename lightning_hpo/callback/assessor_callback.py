@@ -72,6 +72,7 @@ class AssessorCallback(MetricWatcher):
 
     @property
     def stopped(self) -> bool:
+        """Whether this callback ended the latest run."""
         return self.reason is not None
 
     @property
@@ -173,7 +174,11 @@ class AssessorCallback(MetricWatcher):
         self._home.send(trainer, results)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """The latest run's curve with its forecast, for a notebook or as PNG, PDF or HTML."""
+        """The latest run's curve with its forecast, which shows in a notebook.
+
+        Args:
+            path: A file to save it in too. Its suffix picks PNG, PDF, SVG or HTML.
+        """
         from lightning_hpo.reporting.plots import plot_curve
 
         goal = self.assessor.optimize_mode

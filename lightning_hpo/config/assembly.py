@@ -20,7 +20,7 @@ from lightning_hpo.samplers import HyperoptSampler, RandomSampler, sampler_regis
 from lightning_hpo.samplers.optuna import wrap_optuna
 from lightning_hpo.space import space_or_empty
 from lightning_hpo.study.parts import can_be_endless, goals_of
-from lightning_hpo.sweep.settings import Limits
+from lightning_hpo.sweep.settings import SweepLimits
 
 _COORDINATED_KEYS = (
     *("time_limit", "horizon", "warm_start"),
@@ -86,7 +86,7 @@ def _assessor(spec: Any) -> Assessor | None:
 
 def _sampler(section: HyperoptSection, knows_limits: bool) -> HyperoptSampler | None:
     """An executor that does not know a sweep's limits runs until its sampler has finished."""
-    keys, limits = section.keys, Limits.read(section.keys)
+    keys, limits = section.keys, SweepLimits.read(section.keys)
     has_grid = _has_grid_search(keys["parameters"])
     spec = keys.get(
         "sampler", "random" if has_grid or not knows_limits else section.default_sampler

@@ -17,7 +17,7 @@ from lightning_hpo.config.dialects import autogl, hydra, ludwig, nni, wandb
 from lightning_hpo.config.files import find_file_in_word, with_included
 from lightning_hpo.config.loader import load
 from lightning_hpo.config.section import HyperoptSection
-from lightning_hpo.core.checks import known_keys, mapping, suggest
+from lightning_hpo.core.checks import known_keys, mapping, nearest_name
 from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.core.references import SECTIONS
 from lightning_hpo.executors import HyperoptExecutor
@@ -72,9 +72,9 @@ class SweepFile:
             words = command_words(config["command"])
             config["command"] = [find_file_in_word(word, home) for word in words]
         if "hyperopt" not in config and not section.keys:
-            near = (key for key in config if suggest(key, ["hyperopt"]).endswith("?"))
-            if (typo := next(near, None)) is not None:
-                raise ConfigError("unknown section. Did you mean 'hyperopt'?", (typo,))
+            for key in config:
+                if nearest_name(key, ["hyperopt"]):
+                    raise ConfigError("unknown section. Did you mean 'hyperopt'?", (key,))
             raise ConfigError("there is no `hyperopt` section, which names the parameters to tune.")
         with under("hyperopt"):
             keys = nni.respell(mapping(config.get("hyperopt", {})), nni.KEYS)

@@ -16,12 +16,19 @@ _MOST_NAMES_LISTED = 15
 BOOLEAN_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
+def nearest_name(name: object, known: Iterable[str]) -> str | None:
+    """The known name of which this one may be a misspelling."""
+    spellings = {each.lower(): each for each in sorted(known)}
+    matches = difflib.get_close_matches(str(name).lower(), spellings, n=1)
+    return spellings[matches[0]] if matches else None
+
+
 def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence with the nearest of the known names or, if none is near, with all of them."""
     names = sorted(known)
-    spellings = {each.lower(): each for each in names}
-    for nearest in difflib.get_close_matches(str(name).lower(), spellings, n=1):
-        return f"Did you mean {spellings[nearest]!r}?"
+    nearest = nearest_name(name, names)
+    if nearest is not None:
+        return f"Did you mean {nearest!r}?"
     if not names:
         return "There are none to choose from."
     more = ", ..." if len(names) > _MOST_NAMES_LISTED else "."
@@ -52,10 +59,10 @@ def known_keys(
     result: dict[str, Any] = {}
     spellings = {name.lower(): name for name in known}
     for key, value in section.items():
-        if (name := spellings.get(str(key).lower())) is None:
-            hint = suggest(key, known)
-            hint = hint if hint.endswith("?") else suggest(key, hints or known)
-            raise ConfigError(f"unknown key. {hint}", (str(key),))
+        name = spellings.get(str(key).lower())
+        if name is None:
+            offered = hints if hints and nearest_name(key, known) is None else known
+            raise ConfigError(f"unknown key. {suggest(key, offered)}", (str(key),))
         if name in result:
             raise ConfigError("this key is given twice.", (str(key),))
         result[name] = value

@@ -7,7 +7,12 @@ from contextlib import contextmanager
 
 
 class ConfigError(ValueError):
-    """A mistake in what the user asked for; `key` is the path to it in their config."""
+    """A mistake in what the user asked for.
+
+    Args:
+        problem: What is wrong, as a sentence.
+        key: The path to the mistake in their config, such as `("hyperopt", "budget")`.
+    """
 
     def __init__(self, problem: str, key: tuple[str, ...] = ()) -> None:
         super().__init__(problem, key)

@@ -23,6 +23,8 @@ class _TextEnum(str, Enum):
 
 
 class Decision(_TextEnum):
+    """What a trial does after a report. Each member equals its text, such as "pause"."""
+
     CONTINUE = "continue"
     PAUSE = "pause"
     STOP = "stop"

@@ -60,7 +60,11 @@ class CurveModel:
         self.optimize_mode = parse_goal(optimize_mode, "optimize_mode")
 
     def predict(self, trial_history: ArrayLike) -> float | None:
-        """The expected value at the target, or None if the history supports no forecast."""
+        """The expected value at the target, or None if the history supports no forecast.
+
+        Args:
+            trial_history: The run's values so far, one for each report.
+        """
         forecast = self.forecast(trial_history)
         return None if forecast is None else forecast.mean
 

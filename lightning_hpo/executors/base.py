@@ -17,7 +17,15 @@ Stats = Mapping[str, Any]
 
 
 class HyperoptExecutor(ABC):
-    """Trains and scores what a sampler proposes. A subclass supplies `execute`."""
+    """Trains and scores what a sampler proposes. A subclass supplies `execute`.
+
+    Args:
+        hyperopt_sampler: Proposes the configurations. Our own executors take None for the
+            default search.
+        output_feature: Ludwig's; "combined" for a model with one output.
+        metric: The name under which the model logs the score.
+        split: "validation", "train" or "test".
+    """
 
     def __init__(
         self, hyperopt_sampler: HyperoptSampler, output_feature: str, metric: str, split: str
@@ -29,11 +37,15 @@ class HyperoptExecutor(ABC):
 
     @abstractmethod
     def execute(self, config: Mapping[str, Any], *args: Any, **kwargs: Any) -> list[dict[str, Any]]:
-        """One dict for each trial, best first, with its `parameters` and `metric_score`."""
+        """Run the sweep on `config`, which has `model`, `trainer` and so on.
+
+        Returns one dict for each trial, best first, with its `parameters` and `metric_score`.
+        """
 
     def get_metric_score(self, train_stats: Stats | None, eval_stats: Stats | None = None) -> float:
         """The split's value at the best validation epoch or, without such curves, in `eval_stats`.
 
+        `train_stats` and `eval_stats` are as `run_experiment` returns them.
         Raises ValueError if neither has the metric.
         """
         split, named = parse_split(self.split), split_and_rest(self.metric)[0]

@@ -39,7 +39,7 @@ from lightning_hpo.sweep.run import SweepRun
 from lightning_hpo.sweep.settings import (
     EXECUTE_KEYS,
     SECTION_KEYS,
-    Limits,
+    SweepLimits,
     describe,
     duration,
     read_shared_paths,
@@ -267,7 +267,7 @@ class CoordinatedExecutor(HyperoptExecutor):
     def _settings(self, section: Mapping[str, Any], parameters: Parameters) -> SweepSettings:
         stated = goals_of(section.get("goal"), self.hyperopt_sampler, self.assessor)
         goal, *other_goals = default_goals(stated, (self.metric, *self.other_metrics))
-        limits = Limits.read(section)
+        limits = SweepLimits.read(section)
         has_limit = limits.budget or limits.time_limit or limits.num_samples
         if not has_limit and never_finishes(self.hyperopt_sampler):
             limits = dataclasses.replace(limits, budget=DEFAULT_BUDGET)

@@ -17,7 +17,14 @@ from lightning_hpo.workers.serial import SerialWorkers
 
 
 class SerialExecutor(CoordinatedExecutor):
-    """Trains one trial at a time in this process, with its output on the terminal. None pauses."""
+    """Trains one trial at a time in this process, with its output on the terminal. None pauses.
+
+    The first four arguments are those of `HyperoptExecutor`.
+
+    Args:
+        assessor: Stops trials. With a sampler and no assessor, all train to their end.
+        disk_limit: MB for checkpoints. By default a quarter of the free space.
+    """
 
     kind = "serial"
     num_workers = 1
@@ -28,6 +35,8 @@ class SerialExecutor(CoordinatedExecutor):
 
 class LightningExecutor(CoordinatedExecutor):
     """Trains several trials at a time, each in a fresh process on this machine.
+
+    The first four arguments are those of `HyperoptExecutor`.
 
     Args:
         assessor: Stops or pauses trials. With a sampler and no assessor, all train to their end.

@@ -16,7 +16,12 @@ from lightning_hpo.workers.base import Workers
 
 
 class ParallelExecutor(LightningExecutor):
-    """The local executor. `epsilon` changes nothing, since packing keeps its own headroom."""
+    """`LightningExecutor` under Ludwig's name, with the same arguments but for these.
+
+    Args:
+        num_workers: Trials at a time.
+        epsilon: Changes nothing, since packing keeps its own headroom.
+    """
 
     kind = "parallel"
 
@@ -39,7 +44,15 @@ class ParallelExecutor(LightningExecutor):
 
 
 class FiberExecutor(RayExecutor):
-    """Runs on Ray, since Fiber is no longer maintained. A resource of -1 takes Ray's default."""
+    """`RayExecutor` under Ludwig's name, since Fiber is no longer maintained.
+
+    Args:
+        num_workers: Trials at a time.
+        num_cpus_per_worker: `cpus_per_trial`, or -1 for its default.
+        num_gpus_per_worker: `gpus_per_trial`, or -1 for its default.
+        fiber_backend: Any but "local" joins the cluster that this machine is in.
+        address: The head's HOST:PORT, or "auto".
+    """
 
     kind = "fiber"
 

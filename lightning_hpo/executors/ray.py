@@ -24,6 +24,8 @@ _LEAST_SHARE = 0.001
 class RayExecutor(CoordinatedExecutor):
     """Trains on the nodes of a Ray cluster, which need share no file system.
 
+    The first four arguments are those of `HyperoptExecutor`.
+
     Args:
         assessor: Stops or pauses trials. With a sampler and no assessor, all train to their end.
         address: The head's HOST:PORT, or "auto". Without one, a private Ray is started here.
@@ -31,7 +33,7 @@ class RayExecutor(CoordinatedExecutor):
         cpus_per_trial: By default one for each of a trial's processes.
         gpus_per_trial: A share of one GPU, or a whole number. By default 1 if there are any.
         trial_timeout: Seconds, or text such as "2h", after which a trial fails.
-        disk_limit: MB for paused trials' checkpoints. By default a quarter of the free space.
+        disk_limit: MB for checkpoints. By default a quarter of the free space.
     """
 
     kind = "ray"

@@ -9,7 +9,7 @@ from lightning_hpo.core.checks import keyword
 from lightning_hpo.interop.autogl_encoding import Encoding
 from lightning_hpo.space import Parameters
 
-Kind = TypeVar("Kind", bound=type)
+Optimizer = TypeVar("Optimizer", bound=type)
 
 
 class TimeTooLimitedError(TimeoutError):
@@ -27,7 +27,11 @@ class BaseHPOptimizer:
     ) -> tuple[Any, dict[str, Any]]:
         """The best of the trained copies of `trainer`, and its parameters.
 
-        `time_limit` is in seconds, and is checked before each trial. `memory_limit` is unused.
+        Args:
+            trainer: An object with AutoGL's trainer methods, such as a `LightningTrainer`.
+            dataset: Passed to each copy's `train`.
+            time_limit: Seconds. It is checked before each trial.
+            memory_limit: Unused.
         """
         raise NotImplementedError(f"{type(self).__name__} must define `optimize`.")
 
@@ -53,8 +57,10 @@ def space_of(trainer: Any) -> Parameters:
 HPO_DICT: dict[str, type[BaseHPOptimizer]] = {}
 
 
-def register_hpo(name: str) -> Callable[[Kind], Kind]:
-    def register(kind: Kind) -> Kind:
+def register_hpo(name: str) -> Callable[[Optimizer], Optimizer]:
+    """A decorator that puts a subclass of `BaseHPOptimizer` into `HPO_DICT`, under `name`."""
+
+    def register(kind: Optimizer) -> Optimizer:
         if name in HPO_DICT:
             raise ValueError(f"An optimiser named {name!r} is registered already.")
         if not (isinstance(kind, type) and issubclass(kind, BaseHPOptimizer)):
@@ -66,4 +72,5 @@ def register_hpo(name: str) -> Callable[[Kind], Kind]:
 
 
 def build_hpo_from_name(name: str) -> BaseHPOptimizer:
+    """The optimiser that `HPO_DICT` has under `name`, with its default options."""
     return HPO_DICT[name if name in HPO_DICT else keyword(name, HPO_DICT, "name")]()

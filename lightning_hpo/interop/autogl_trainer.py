@@ -19,6 +19,8 @@ class LightningTrainer:
     Args:
         config: `model`, `trainer` and so on, as in a sweep file.
         hyper_parameter_space: AutoGL's list with dotted names, or such lists by config section.
+        metric: The name under which the model logs the score.
+        goal: "minimize" (the default) or "maximize".
         options: For `run_experiment`, such as `gpus` and `output_directory`.
     """
 
@@ -37,9 +39,11 @@ class LightningTrainer:
         self._logged: dict[str, float] | None = None
 
     def combined_hyper_parameter_space(self) -> Parameters:
+        """The space that it was given."""
         return self.hyper_parameter_space
 
     def duplicate_from_hyper_parameter(self, parameters: Mapping[str, Any]) -> LightningTrainer:
+        """An untrained copy, with `parameters` in its config."""
         if isinstance(self.hyper_parameter_space, Mapping):
             parameters = {
                 f"{group}.{name}": value
@@ -56,6 +60,7 @@ class LightningTrainer:
         self.train_on_fraction(dataset, 1.0)
 
     def train_on_fraction(self, dataset: Any, fraction: float) -> None:
+        """As `train`, with each epoch cut to `fraction` of its batches."""
         data = (None, *dataset) if isinstance(dataset, (tuple, list)) else (dataset,)
         experiment = train(
             self.config,
@@ -69,6 +74,7 @@ class LightningTrainer:
         self._logged = best.get("training", {}) | best.get("validation", {})
 
     def get_valid_score(self, dataset: Any = None) -> tuple[float, bool]:
+        """The best epoch's score, and whether higher is better. `dataset` is unused."""
         from lightning_hpo.runtime.logged import require
 
         if self._logged is None:
@@ -82,7 +88,9 @@ class LightningTrainer:
         return self if return_major else [self]
 
     def get_eval_name(self) -> str:
+        """The metric's name."""
         return self.metric
 
     def is_higher_better(self) -> bool:
+        """Whether the goal is "maximize"."""
         return self.goal == "maximize"

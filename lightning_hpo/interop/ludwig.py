@@ -31,7 +31,12 @@ if TYPE_CHECKING:
 def substitute_parameters(
     config: Mapping[str, Any], parameters: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """A copy of the config with a sample's values in it."""
+    """A copy of the config with a sample's values in it.
+
+    Args:
+        config: `model`, `trainer` and so on, as in a sweep file.
+        parameters: Values by their dotted names, such as `{"model.lr": 0.01}`.
+    """
     result = merged(config, parameters)
     if len(versions(result)) == 1:
         return result
@@ -48,11 +53,19 @@ def substitute_parameters(
 def run_experiment(
     config: Mapping[str, Any], *arguments: Any, eval_split: str = "validation", **options: Any
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Train one config in this process. The other arguments are those of `execute`.
+    """Train one config in this process.
 
-    Returns `train_stats` and `eval_stats`, for `get_metric_score`. They hold all that the model
-    logged, each value under its logged name and without the split's prefix. `eval_stats` is taken
-    where `metric` is best by `goal`: by default those of the config's `hyperopt` section.
+    Args:
+        config: `model`, `trainer` and so on, as in a sweep file.
+        arguments: The data, as for an executor's `execute`.
+        eval_split: The split of `eval_stats`. With "test", the best weights are tested.
+        options: The keywords of `execute`, and `metric` and `goal`, which say which validation
+            is best. Those two default to the config's `hyperopt` section's.
+
+    Returns:
+        `train_stats` and `eval_stats`, for `get_metric_score`. They hold all that the model
+        logged, each value under its logged name and without the split's prefix. `eval_stats` is
+        taken at the best validation.
     """
     split = parse_split(eval_split)
     experiment = train(config, *arguments, with_test=split == "test", **options)

@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 
 class Results(list[dict[str, Any]]):
-    """The trials, best first, as in `hyperopt_statistics.json`."""
+    """The trials, best first, as in `hyperopt_statistics.json`.
+
+    Attributes:
+        metric: The name of the metric that ranks them.
+        folder: The sweep's folder.
+    """
 
     def __init__(self, trials: list[dict[str, Any]], metric: str, folder: Path) -> None:
         super().__init__(trials)
@@ -36,15 +41,17 @@ class Results(list[dict[str, Any]]):
 
     @property
     def best_parameters(self) -> dict[str, Any]:
+        """The best trial's values, by their names in the search space."""
         return dict(self._best["parameters"])
 
     @property
     def best_score(self) -> float:
+        """The best trial's score in the sweep. Raises SweepError if no trial has one."""
         return float(self._best["metric_score"])
 
     @property
     def best_checkpoint(self) -> Path | None:
-        """None for a plain loop that passed no weights to `report`."""
+        """The path of `best.ckpt`; None for a plain loop that passed no weights to `report`."""
         path = self.folder / BEST_WEIGHTS
         return path if path.exists() else None
 

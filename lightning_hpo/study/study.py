@@ -36,18 +36,28 @@ _TIME_FOR_ALL_DATA = 2 / 3  # the share of a time limit that trials on fractions
 class Study:
     """Says which trial to train next, and when to pause or stop one.
 
-    `budget` counts full trainings and `num_samples` configurations; with neither, the study goes
-    on for as long as it is asked. `first` is the configuration that the user already has. Unless
-    a sampler is named, it starts first, if it lies in the space, and reaches its end. `earlier`
-    holds the configurations of an earlier search, best first; the best few are tried next.
-
-    With a list of goals, each report has a value for each. With `scored_at_end`, the reports only
-    guide the stopping, and `finish` brings the score. `adapt` respells each new configuration.
-    `score` says which of a run's values counts: its "best" or its "last".
-
-    `start_with`, `constraints`, `require` and `repeat` are as in a sweep file. Each repeat is a
-    trial, to be trained with its `arguments` and its `seed`. With `has_own_values`, the
-    user's code chooses any parameter that it is not given, so the baseline is given none.
+    Args:
+        parameters: The search space.
+        goal: "minimize" or "maximize". With a list, each report has a value for each goal.
+        seed: For a sampler that has none of its own.
+        sampler: A name or an object. With neither this nor an assessor, the default search runs.
+        assessor: Likewise.
+        budget: Training to spend, in full trainings.
+        num_samples: Configurations to try. With neither limit, the study goes on for as long as
+            it is asked.
+        first: The configuration that the user already has. Unless a sampler is named, it starts
+            first, if it lies in the space, and reaches its end.
+        earlier: The configurations of an earlier search, best first. The best few are tried next.
+        scored_at_end: The reports only guide the stopping, and `finish` brings the score.
+        adapt: Respells each new configuration.
+        score: Which of a run's values counts: its "best" or its "last".
+        start_with: Configurations to try first.
+        constraints: Expressions or functions that each configuration must satisfy.
+        require: Bounds on the metrics that `report` gets as `logged`.
+        repeat: A number of seeds, or a parameter's name with its values. Each repeat is a trial,
+            to be trained with its `arguments` and its `seed`.
+        has_own_values: The user's code chooses any parameter that it is not given, so the
+            baseline is given none.
     """
 
     def __init__(
@@ -172,6 +182,9 @@ class Study:
         """A trial to start or to resume; None if nothing can start now.
 
         None while no trial is running means that the study is over.
+
+        Args:
+            time_left: Seconds until the sweep's time limit.
         """
         time_left = inputs.time_left(time_left)
         if time_left is not None:
@@ -208,7 +221,7 @@ class Study:
         return None
 
     def plan(self, configurations: Iterable[Mapping[str, Any]], as_baseline: bool = False) -> None:
-        """Try these next, unless they have been tried."""
+        """Try these configurations next, unless they have been tried; `as_baseline` marks them."""
         self._agenda.add(Planned(dict(each), as_baseline) for each in configurations)
 
     def learn_from(self, earlier: Sequence[Trial]) -> None:
@@ -238,7 +251,7 @@ class Study:
             search.learn_from(self._learnt)
 
     def revise(self, trial_id: int, parameters: Mapping[str, Any]) -> None:
-        """Record the values that were really used."""
+        """Record the `parameters` that the trial really used."""
         trial = self._state[trial_id]
         trial.parameters = {**trial.parameters, **parameters}
         self._state.place(trial)
@@ -273,6 +286,8 @@ class Study:
         """Record a trial's next value, and decide what it does now.
 
         Args:
+            trial_id: The `id` of a trial that `ask` gave.
+            value: The metric, or a list with a value for each goal. NaN stops the trial.
             horizon: How many reports a full run makes. None: as many as the first full run made.
             can_pause: False if the trial cannot wait here, so can only go on or stop.
             earliest: The first report at which the Trainer's `min_epochs` lets the trial end.
@@ -309,7 +324,13 @@ class Study:
         return self._decide(trial, can_pause, time_left)
 
     def finish(self, trial_id: int, error: str | None = None, score: float | None = None) -> None:
-        """The trial ended by itself or, with `error`, failed. It may have been told to pause."""
+        """The trial ended by itself, or failed. It may have been told to pause.
+
+        Args:
+            trial_id: Its `id`.
+            error: Why it failed.
+            score: Its score, in a study with `scored_at_end`.
+        """
         trial = self._state[trial_id]
         score = math.nan if score is None else inputs.as_float(score)
         trial.final_score = score if math.isfinite(score) else None
@@ -321,7 +342,7 @@ class Study:
         self._proposals.tell(trial)
 
     def stop(self, trial_id: int, reason: str) -> None:
-        """End a trial from outside, in any state. It keeps the score that it has so far."""
+        """End a trial from outside, in any state, for `reason`. It keeps its score so far."""
         trial = self._state[trial_id]
         if not trial.state.ended:
             self._stop(trial, reason)

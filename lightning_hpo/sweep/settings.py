@@ -39,14 +39,14 @@ def duration(value: Any, key: str) -> float:
 
 
 @dataclass(frozen=True)
-class Limits:
+class SweepLimits:
     budget: float | None = None
     time_limit: float | None = None
     num_samples: int | None = None
     horizon: float | None = None
 
     @classmethod
-    def read(cls, section: Mapping[str, Any]) -> Limits:
+    def read(cls, section: Mapping[str, Any]) -> SweepLimits:
         budget, time_limit, num_samples, horizon = map(section.get, LIMIT_KEYS)
         return cls(
             None if budget is None else number(budget, "budget", least=1),

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
-from lightning_hpo.config.auto.well_known import TABLE, Kind, Range, kind_of, last_part
+from lightning_hpo.config.auto.well_known import TABLE, KnownOption, Range, known_option, last_part
 from lightning_hpo.core.checks import suggest
 from lightning_hpo.core.errors import ConfigError, under
 from lightning_hpo.core.findings import Findings
@@ -46,15 +46,15 @@ def choose_space(findings: Findings, metrics: Sequence[str]) -> dict[str, Range]
     compares_losses = any(map(_may_be_the_loss, metrics))
     numbers = {name: value for name, value in findings.options.items() if _is_number(value)}
     space = {}
-    for kind in TABLE:
+    for known in TABLE:
         named = {
             name: value
             for name, value in numbers.items()
-            if kind_of(name) is kind and not _NOT_TRAINING.search(name)
+            if known_option(name) is known and not _NOT_TRAINING.search(name)
         }
-        for name, value in _in_use(kind, named, findings).items():
-            spec = kind.around(value, findings)
-            if spec and not (compares_losses and _changes_loss(kind, value, findings)):
+        for name, value in _in_use(known, named, findings).items():
+            spec = known.around(value, findings)
+            if spec and not (compares_losses and _changes_loss(known, value, findings)):
                 space[name] = spec
     if not space:
         known = ", ".join(numbers) or "none"
@@ -65,26 +65,28 @@ def choose_space(findings: Findings, metrics: Sequence[str]) -> dict[str, Range]
     return dict(list(space.items())[:MOST_PARAMETERS])
 
 
-def _in_use(kind: Kind, named: dict[str, float], findings: Findings) -> dict[str, float]:
+def _in_use(known: KnownOption, named: dict[str, float], findings: Findings) -> dict[str, float]:
     """A script may have a `momentum` that its Adam ignores, or one that is BatchNorm's."""
-    if kind.setting is None or not findings.optimizer:
+    if known.setting is None or not findings.optimizer:
         return named
-    seen = {name: value for name, value in named.items() if _is_held(kind, value, findings)}
-    if kind.setting == "momentum":
+    seen = {name: value for name, value in named.items() if _is_held(known, value, findings)}
+    if known.setting == "momentum":
         return seen
     # Scripts scale their learning rates, and give a backbone a rate of its own.
     parts = {last_part(name) for name in seen}
     return {n: value for n, value in named.items() if n in seen or last_part(n) not in parts}
 
 
-def _is_held(kind: Kind, value: float, findings: Findings) -> bool:
-    held = findings.optimizer.get(kind.setting or "", [])
+def _is_held(known: KnownOption, value: float, findings: Findings) -> bool:
+    held = findings.optimizer.get(known.setting or "", [])
     return any(math.isclose(value, each, rel_tol=1e-6) for each in held)
 
 
-def _changes_loss(kind: Kind, value: float, findings: Findings) -> bool:
-    is_the_optimisers = kind.setting and (not findings.optimizer or _is_held(kind, value, findings))
-    return kind.changes_loss and not is_the_optimisers
+def _changes_loss(known: KnownOption, value: float, findings: Findings) -> bool:
+    is_the_optimisers = known.setting and (
+        not findings.optimizer or _is_held(known, value, findings)
+    )
+    return known.changes_loss and not is_the_optimisers
 
 
 def _may_be_the_loss(metric: str) -> bool:
@@ -97,12 +99,12 @@ def _range_of(name: str, findings: Findings) -> Range:
     value = present.get(_plain_name(name))
     if present and _plain_name(name) not in present:
         raise ConfigError(f"there is no such option. {suggest(name, findings.options)}")
-    kind = kind_of(name)
+    known = known_option(name)
     if isinstance(value, bool):
         return {"type": "category", "values": [value, not value]}
-    if kind is not None:
-        spec = kind.around(value, findings) if _is_number(value) else None
-        return spec or kind.around(kind.usual, findings) or {}
+    if known is not None:
+        spec = known.around(value, findings) if _is_number(value) else None
+        return spec or known.around(known.usual, findings) or {}
     if not _is_number(value) or value <= 0:
         shown = "is not known" if value is None else f"is {value!r}"
         problem = f"this is no well-known name, and its present value {shown}. Give it a range."

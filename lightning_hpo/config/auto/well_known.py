@@ -16,7 +16,7 @@ _WARM_UP = r"(num_|n_|lr_)?warm_?up"
 
 
 @dataclass(frozen=True)
-class Kind:
+class KnownOption:
     """One row of the table.
 
     Args:
@@ -107,27 +107,29 @@ def _mixing(value: float, findings: Findings) -> Range | None:
 # Those that matter most come first. The batch size is left out: a larger one may not fit in memory,
 # and a smaller one makes each epoch dearer, yet looks better after the first.
 TABLE = (
-    Kind(
+    KnownOption(
         rf"{_PART}(lr|learning_?rate)|lr0|blr|lr_(backbone|head|encoder|decoder|max|init)",
         _learning_rate,
         1e-3,
         setting="lr",
     ),
-    Kind(rf"{_PART}(weight_?decay|wd)", _decay, 1e-3, setting="weight_decay", changes_loss=True),
-    Kind(
+    KnownOption(
+        rf"{_PART}(weight_?decay|wd)", _decay, 1e-3, setting="weight_decay", changes_loss=True
+    ),
+    KnownOption(
         r"(\w+_)?(drop_?out|p_?drop)(_p|_prob|_probs?|_probability|_rate|_ratio)?"
         r"|drop(_path|_connect)?(_rate|_prob)|drop_path|stochastic_depth(_prob)?",
         _probability,
         0.1,
     ),
-    Kind(r"(sgd_)?momentum", _momentum, 0.9, setting="momentum"),
-    Kind(rf"{_WARM_UP}_(ratio|frac|fraction|proportion|pct)|pct_start", _share_of_run, 0.1),
-    Kind(rf"{_WARM_UP}(_steps|_iters|_iterations|_updates)?", _warm_up_steps, 0.1),
-    Kind(rf"{_WARM_UP}_epochs", _warm_up_epochs, 2),
-    Kind(r"label_smooth(ing)?(_factor)?", _smoothing, 0.1, changes_loss=True),
-    Kind(r"l[12](_reg|_penalty|_lambda|_coef|_weight)", _decay, 1e-4, changes_loss=True),
-    Kind(r"(mixup|cutmix)_alpha", _mixing, 0.2),
-    Kind(r"gradient_clip_val|max_grad_norm|grad_clip|clip_grad(_norm)?", _threshold, 1.0),
+    KnownOption(r"(sgd_)?momentum", _momentum, 0.9, setting="momentum"),
+    KnownOption(rf"{_WARM_UP}_(ratio|frac|fraction|proportion|pct)|pct_start", _share_of_run, 0.1),
+    KnownOption(rf"{_WARM_UP}(_steps|_iters|_iterations|_updates)?", _warm_up_steps, 0.1),
+    KnownOption(rf"{_WARM_UP}_epochs", _warm_up_epochs, 2),
+    KnownOption(r"label_smooth(ing)?(_factor)?", _smoothing, 0.1, changes_loss=True),
+    KnownOption(r"l[12](_reg|_penalty|_lambda|_coef|_weight)", _decay, 1e-4, changes_loss=True),
+    KnownOption(r"(mixup|cutmix)_alpha", _mixing, 0.2),
+    KnownOption(r"gradient_clip_val|max_grad_norm|grad_clip|clip_grad(_norm)?", _threshold, 1.0),
 )
 
 
@@ -137,5 +139,5 @@ def last_part(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", part).lower()
 
 
-def kind_of(name: str) -> Kind | None:
-    return next((kind for kind in TABLE if re.fullmatch(kind.spellings, last_part(name))), None)
+def known_option(name: str) -> KnownOption | None:
+    return next((each for each in TABLE if re.fullmatch(each.spellings, last_part(name))), None)

@@ -33,7 +33,7 @@ def top_cards(analysis: Analysis) -> list[Html]:
 
 
 def _best(report: ReportData) -> list[Html]:
-    best, origin = report.best, report.origin
+    best, provenance = report.best, report.provenance
     if best is None:
         return []
     shown = {f"trial {best.id}": best}
@@ -54,15 +54,17 @@ def _best(report: ReportData) -> list[Html]:
         )
     found = doubts(report.ranking)
     content += (tag("p", str(doubt), class_="warning") for doubt in found)
-    if found and origin.folder is not None and not report.is_history:
+    if found and provenance.folder is not None and not report.is_history:
         title = "To test the best few on fresh seeds"
-        content += [tag("h3", title), copyable(confirm_command(origin.folder))]
-    if origin.train_again:
-        content += [tag("h3", "To train it again"), copyable(origin.train_again)]
-    if origin.stands_for:
-        content.append(tag("p", "That runs ", tag("code", origin.stands_for), class_="note"))
-    if origin.files:
-        items = (tag("li", tag("code", name), f" {holds}") for name, holds in origin.files.items())
+        content += [tag("h3", title), copyable(confirm_command(provenance.folder))]
+    if provenance.train_again:
+        content += [tag("h3", "To train it again"), copyable(provenance.train_again)]
+    if provenance.stands_for:
+        content.append(tag("p", "That runs ", tag("code", provenance.stands_for), class_="note"))
+    if provenance.files:
+        items = (
+            tag("li", tag("code", name), f" {holds}") for name, holds in provenance.files.items()
+        )
         content += [tag("h3", "In the sweep's folder"), tag("ul", *items, class_="files")]
     return [card("best", "Best configuration", "", *content)]
 
@@ -87,13 +89,13 @@ def _advice(analysis: Analysis) -> list[Html]:
     parameters = next_parameters(report, given) if report.best else None
     if parameters is not None:
         text = as_yaml(parameters)
-        if report.origin.folder is not None:
-            text += f"\nwarm_start: {json.dumps(str(report.origin.folder))}"
+        if report.provenance.folder is not None:
+            text += f"\nwarm_start: {json.dumps(str(report.provenance.folder))}"
         changed = [n for n, spec in parameters.items() if spec != report.settings.parameters[n]]
         title = "For the next sweep, "
         title += f"with other values of {listed(changed)}" if changed else "with the same ranges"
         content += [tag("h3", title), copyable(text)]
-        if changed and report.origin.folder is not None and not report.is_history:
+        if changed and report.provenance.folder is not None and not report.is_history:
             content.append(tag("p", _OR_RESUME, class_="note"))
     return [card("advice", "What to do next", "" if given else _NOTHING_TO_ADVISE, *content)]
 

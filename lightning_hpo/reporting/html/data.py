@@ -13,7 +13,7 @@ from lightning_hpo.core.ranking import ranked
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.reporting.confirmation import Confirmation
 from lightning_hpo.reporting.html.axes import Axis, CategoryAxis, parameter_axis
-from lightning_hpo.reporting.html.origin import Origin
+from lightning_hpo.reporting.html.provenance import Provenance
 from lightning_hpo.reporting.reasons import Reasons
 from lightning_hpo.space import Category, Space, space_or_empty
 from lightning_hpo.storage.events import SweepSettings, Unit
@@ -66,7 +66,7 @@ class ReportData:
     seconds: float = 0.0
     outcome: str | None = None  # None while the sweep runs, or if it died
     attempts: list[Attempt] = field(default_factory=list)
-    origin: Origin = field(default_factory=Origin)
+    provenance: Provenance = field(default_factory=Provenance)
     confirmation: Confirmation | None = None
 
     @property

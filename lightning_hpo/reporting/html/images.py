@@ -9,7 +9,7 @@ from pathlib import Path
 from lightning_hpo.core.checks import keyword
 from lightning_hpo.reporting.html.data import ReportData
 from lightning_hpo.reporting.html.page import page
-from lightning_hpo.reporting.html.sections import ChartSection, View
+from lightning_hpo.reporting.html.sections import ChartSection, Tab
 from lightning_hpo.reporting.html.style import CONFIG, Spec, label
 from lightning_hpo.storage.files import replacing
 
@@ -56,7 +56,7 @@ class Chart:
     def _render(self, form: str) -> bytes:
         if form == "html":
             section = ChartSection(
-                "chart", self.title, " ".join(self.subtitle), [View("", self.panels)]
+                "chart", self.title, " ".join(self.subtitle), [Tab("", self.panels)]
             )
             return page(self.report, "", [section])
         import vl_convert

@@ -54,8 +54,8 @@ def page(
             "Choose a trial, here or in any chart, to pin it beside the best."
         )
         cards.append(card("trials", "Trials", note))
-    heading = " · ".join(filter(None, (report.origin.subject, report.name)))
-    title = " · ".join(filter(None, (heading, report.origin.date)))
+    heading = " · ".join(filter(None, (report.provenance.subject, report.name)))
+    title = " · ".join(filter(None, (heading, report.provenance.date)))
     # With no "<" in it, nothing in the data can end its script element.
     text = json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
     parts = {
@@ -73,9 +73,9 @@ def _asset(name: str) -> str:
 
 
 def _header(report: ReportData, heading: str, subtitle: str) -> Html:
-    origin = report.origin
-    lines = [tag("p", " · ".join(filter(None, (origin.date, subtitle))))]
-    for label, text in (("Folder", origin.folder), ("Started with", origin.started_with)):
+    provenance = report.provenance
+    lines = [tag("p", " · ".join(filter(None, (provenance.date, subtitle))))]
+    for label, text in (("Folder", provenance.folder), ("Started with", provenance.started_with)):
         if text:
             lines.append(tag("p", f"{label} ", tag("code", str(text)), class_="note"))
     return tag("header", tag("h1", heading), *lines)

@@ -22,7 +22,7 @@ _MOST_AXES = 9  # of parallel coordinates; with the score's they fit a laptop's 
 _DRAG = "Stronger lines are better. Drag along an axis to filter the table."
 
 
-class View(NamedTuple):
+class Tab(NamedTuple):
     label: str  # on its button; sections whose views have the same labels switch together
     charts: list[Spec]
     note: str = ""
@@ -33,14 +33,14 @@ class ChartSection(NamedTuple):
     id: str
     title: str
     note: str
-    views: list[View]
+    views: list[Tab]
 
 
 def report_sections(analysis: Analysis) -> list[ChartSection]:
     report, ordered = analysis.report, analysis.by_importance()
     charts = {each: ParameterCharts(report, each) for each in analysis.comparisons}
 
-    def compared(make: Callable[[ParameterCharts], list[Spec]]) -> list[View]:
+    def compared(make: Callable[[ParameterCharts], list[Spec]]) -> list[Tab]:
         return [_view(analysis, each, make(charts[each])) for each in charts if ordered]
 
     def only(most: int) -> str:
@@ -53,7 +53,7 @@ def report_sections(analysis: Analysis) -> list[ChartSection]:
             "curves",
             "Learning curves",
             "A dot marks where each ended; choose it to see why. Dashes lead to the forecast.",
-            [View(name if len(curves) > 1 else "", [chart]) for name, chart in curves.items()],
+            [Tab(name if len(curves) > 1 else "", [chart]) for name, chart in curves.items()],
         ),
         ChartSection(
             "progress",
@@ -97,7 +97,7 @@ def report_sections(analysis: Analysis) -> list[ChartSection]:
             "Pareto front",
             "No trial beats a ringed one on every metric. A hollow one was cut short, so it shows "
             "what its weights reached and not what its configuration could.",
-            [View("", pareto_charts(report))],
+            [Tab("", pareto_charts(report))],
         ),
     ]
     return [each for each in sections if any(view.charts or view.note for view in each.views)]
@@ -113,19 +113,19 @@ def view_label(comparison: Comparison) -> str:
     return f"{comparison.when.capitalize()} · {counted(len(comparison.scores), 'trial')}"
 
 
-def _parallel_views(analysis: Analysis, parameters: list[Parameter]) -> list[View]:
+def _parallel_views(analysis: Analysis, parameters: list[Parameter]) -> list[Tab]:
     return [
         _view(analysis, each, [parallel_chart(analysis.report, each, parameters)])
         for each in analysis.comparisons
     ]
 
 
-def _alone(chart: Spec | None) -> list[View]:
-    return [View("", [chart])] if chart else []
+def _alone(chart: Spec | None) -> list[Tab]:
+    return [Tab("", [chart])] if chart else []
 
 
-def _view(analysis: Analysis, comparison: Comparison, charts: list[Spec], note: str = "") -> View:
-    return View(view_label(comparison), charts, note, comparison is analysis.main)
+def _view(analysis: Analysis, comparison: Comparison, charts: list[Spec], note: str = "") -> Tab:
+    return Tab(view_label(comparison), charts, note, comparison is analysis.main)
 
 
 def _fairness(analysis: Analysis) -> str:
@@ -137,7 +137,7 @@ def _fairness(analysis: Analysis) -> str:
     )
 
 
-def _importance_view(analysis: Analysis, comparison: Comparison) -> View:
+def _importance_view(analysis: Analysis, comparison: Comparison) -> Tab:
     importance = analysis.importance.get(comparison)
     if importance is not None:
         note = f"The model predicts {importance.fit:.0%} of the variation for unseen trials."

@@ -13,7 +13,7 @@ from lightning_hpo.core.goal import parse_goal
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.reporting.confirmation import describe_confirmation
 from lightning_hpo.reporting.html.data import ReportData
-from lightning_hpo.reporting.html.origin import read_origin
+from lightning_hpo.reporting.html.provenance import read_provenance
 from lightning_hpo.reporting.html.secrets import Secrets
 from lightning_hpo.storage.events import SweepSettings
 from lightning_hpo.storage.history import folder_events
@@ -50,7 +50,7 @@ def read_folder(folder: Path, is_running: bool = False) -> ReportData:
     if confirmation := describe_confirmation(state):
         verdict = list(map(secrets.hide_in_error, confirmation.verdict))
         report.confirmation = confirmation._replace(verdict=verdict)
-    report.origin = read_origin(folder, state, report.best)
+    report.provenance = read_provenance(folder, state, report.best)
     return report
 
 

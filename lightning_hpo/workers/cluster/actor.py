@@ -22,7 +22,7 @@ from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.workers.base import Location
 from lightning_hpo.workers.cluster.demand import Demand
-from lightning_hpo.workers.cluster.protocol import Command, Delivery, Event
+from lightning_hpo.workers.cluster.protocol import Delivery, FromSlot, ToSlot
 from lightning_hpo.workers.cluster.slot import Slot, SlotWorkers
 from lightning_hpo.workers.cluster.transfer import Piece, Receiver, Sender
 
@@ -41,7 +41,7 @@ class SlotActor:
         self._project: Project | None = None
         self._incoming: dict[int, Receiver] = {}
         self._senders: dict[int, Sender] = {}
-        self._events: queue.SimpleQueue[Event | Exception] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[FromSlot | Exception] = queue.SimpleQueue()
         self._after_files: queue.SimpleQueue[tuple[int, Waiting | Ended]] = queue.SimpleQueue()
         self._deliveries = self._deliver()
         self._slot: Slot | None = None
@@ -87,15 +87,15 @@ class SlotActor:
         """Those that a trial already has, before it starts."""
         self._receiver_of(trial_id).take(pieces)
 
-    def obey(self, command: Command) -> None:
+    def obey(self, command: ToSlot) -> None:
         if self._slot is None:
             self._slot = Slot(self._workers, self._tell)
             threading.Thread(target=self._serve, args=[self._slot], daemon=True).start()
         if isinstance(command.body, Task):
-            command = Command(command.trial_id, self._on_this_node(command.body))
+            command = ToSlot(command.trial_id, self._on_this_node(command.body))
         self._slot.commands.put(command)
 
-    def events(self) -> list[Event]:
+    def events(self) -> list[FromSlot]:
         """Waits for the next, so the caller also hears of this actor's death while it is idle."""
         events = []
         while not events or not self._events.empty():
@@ -138,7 +138,7 @@ class SlotActor:
             task, sweep_directory=self._sweep, directory=directory, project=self._project
         )
 
-    def _tell(self, event: Event) -> None:
+    def _tell(self, event: FromSlot) -> None:
         trial_id, message = event
         if trial_id is None or not isinstance(message, (Waiting, Ended)):
             self._events.put(event)

@@ -26,7 +26,7 @@ from lightning_hpo.runtime.view import Project, View
 from lightning_hpo.workers.cluster import nodes
 from lightning_hpo.workers.cluster.actor import SlotActor
 from lightning_hpo.workers.cluster.demand import Demand
-from lightning_hpo.workers.cluster.protocol import Answer, Broken, Command, Event, Ready
+from lightning_hpo.workers.cluster.protocol import Answer, Broken, FromSlot, Ready, ToSlot
 from lightning_hpo.workers.cluster.transfer import Piece, Receiver, Sender, files_in
 from lightning_hpo.workers.supervisor import WRITTEN_TWICE
 
@@ -61,7 +61,7 @@ class Actors:
         self._shipment: _Shipment | None = None
         self._numbers = itertools.count()
         self._clients: dict[int, tuple[_Client, Future[None]]] = {}
-        self._events: queue.SimpleQueue[tuple[int, Event]] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[tuple[int, FromSlot]] = queue.SimpleQueue()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -73,7 +73,7 @@ class Actors:
         self._clients[slot] = client, self._run(client.live(self._arguments, self._weights))
         return slot
 
-    def send(self, slot: int, command: Command) -> None:
+    def send(self, slot: int, command: ToSlot) -> None:
         body, shipment = command.body, None
         if isinstance(body, (Task, Check)):
             shipment = self._shipment_of(body.project)
@@ -81,7 +81,7 @@ class Actors:
             self._clients[slot][0].inbox.put_nowait, (command, shipment)
         )
 
-    def receive(self, timeout: float) -> tuple[int, Event] | None:
+    def receive(self, timeout: float) -> tuple[int, FromSlot] | None:
         with suppress(queue.Empty):
             slot, event = self._events.get(timeout=timeout)
             if slot in self._clients:
@@ -128,9 +128,9 @@ async def _cancel_all() -> None:
 
 
 class _Client:
-    def __init__(self, actor: Any, tell: Callable[[Event], None]) -> None:
+    def __init__(self, actor: Any, tell: Callable[[FromSlot], None]) -> None:
         self.actor, self._tell = actor, tell
-        self.inbox: asyncio.Queue[tuple[Command, _Shipment | None]] = asyncio.Queue()
+        self.inbox: asyncio.Queue[tuple[ToSlot, _Shipment | None]] = asyncio.Queue()
         self._node = "its node"
         self._shipment: _Shipment | None = None
         self._trials: dict[int, tuple[Receiver, View]] = {}
@@ -147,12 +147,12 @@ class _Client:
                 await _send(batches, self.actor.take_weights.remote)
             location = await self.actor.open.remote(*arguments)
             self._node = location.node
-            self._tell(Event(None, Ready(location)))
+            self._tell(FromSlot(None, Ready(location)))
             loops += map(asyncio.create_task, (self._command(), self._listen(), self._fetch()))
             await asyncio.gather(*loops)
         except Exception as error:
             self.stop_writing()
-            self._tell(Event(None, self._explain(error)))
+            self._tell(FromSlot(None, self._explain(error)))
         finally:
             for loop in loops:
                 loop.cancel()
@@ -164,7 +164,7 @@ class _Client:
                 await self.actor.take_code.remote(shipment.project, shipment.code)
                 self._shipment = shipment
             if isinstance(command.body, Check):
-                self._tell(Event(None, Answer(await self.actor.check.remote(command.body))))
+                self._tell(FromSlot(None, Answer(await self.actor.check.remote(command.body))))
                 continue
             if isinstance(task := command.body, Task):
                 view = View(task.project, task.directory)
@@ -186,9 +186,9 @@ class _Client:
             if isinstance(message, Ended):
                 del self._trials[trial_id]
                 for name in (await asyncio.to_thread(view.close))[:1]:
-                    self._tell(Event(None, Told(WRITTEN_TWICE.format(name))))
+                    self._tell(FromSlot(None, Told(WRITTEN_TWICE.format(name))))
             if message is not None:
-                self._tell(Event(trial_id, message))
+                self._tell(FromSlot(trial_id, message))
 
     def _explain(self, error: Exception) -> Broken:
         is_lost = isinstance(error, RayError) and not isinstance(error, RayTaskError)

@@ -34,7 +34,7 @@ class Priorities:
     waiting: tuple[int, ...]
 
 
-class Command(NamedTuple):
+class ToSlot(NamedTuple):
     trial_id: int | None
     body: Check | Task | Verdict | Wake | LetGo | Kill | Priorities
 
@@ -68,7 +68,7 @@ class Broken:
     ended: Ended  # for its trials
 
 
-class Event(NamedTuple):
+class FromSlot(NamedTuple):
     trial_id: int | None
     body: Message | Ready | Answer | Crowded | Broken
 

@@ -28,7 +28,7 @@ from lightning_hpo.runtime.messages import (
 from lightning_hpo.runtime.placement import FoundGpus, Gpu, Usage
 from lightning_hpo.workers.base import Handler, Message
 from lightning_hpo.workers.cluster.demand import Demand
-from lightning_hpo.workers.cluster.protocol import Command, Crowded, Event, Kill, Priorities
+from lightning_hpo.workers.cluster.protocol import Crowded, FromSlot, Kill, Priorities, ToSlot
 from lightning_hpo.workers.hardware import DeviceRequest, Host
 from lightning_hpo.workers.hardware.device import CONTEXT_MB, LEAST_CLAIM_MB
 from lightning_hpo.workers.local import LocalWorkers
@@ -87,8 +87,8 @@ def _index_on_the_node(gpu: Gpu) -> int:
 class Slot:
     """Stands in for the coordinator, whose commands may arrive after their trial has gone."""
 
-    def __init__(self, workers: SlotWorkers, tell: Callable[[Event], None]) -> None:
-        self.commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
+    def __init__(self, workers: SlotWorkers, tell: Callable[[FromSlot], None]) -> None:
+        self.commands: queue.SimpleQueue[ToSlot] = queue.SimpleQueue()
         self._workers, self._tell = workers, tell
         self._trials: set[int] = set()  # those that have a process
         self.running: int | None = None
@@ -105,10 +105,10 @@ class Slot:
             self._run_next()
             is_busy = self.running is not None or self._next is not None
             self._workers.poll(self._handle, _TICK_SECONDS if is_busy else 0)
-            self._workers.tend(lambda text: self._tell(Event(None, Told(text))))
+            self._workers.tend(lambda text: self._tell(FromSlot(None, Told(text))))
             self._report_crowding()
 
-    def _obey(self, command: Command) -> None:
+    def _obey(self, command: ToSlot) -> None:
         trial_id, body = command
         if isinstance(body, Priorities):
             self._priorities = body.waiting
@@ -129,7 +129,7 @@ class Slot:
             self._workers.let_go(trial_id, how.save)
         elif is_next:
             self._workers.withdraw(trial_id)
-            self._tell(Event(trial_id, Ended(Outcome.LET_GO)))
+            self._tell(FromSlot(trial_id, Ended(Outcome.LET_GO)))
 
     def _run_next(self) -> None:
         if self._next is None or self._workers.reserve(self._next[0]) is None:
@@ -142,7 +142,7 @@ class Slot:
             self._workers.wake(self.running)
 
     def _handle(self, trial_id: int, message: Message) -> Verdict | None:
-        self._tell(Event(trial_id, message))
+        self._tell(FromSlot(trial_id, message))
         if isinstance(message, Report):
             return self._await_verdict(trial_id)
         if isinstance(message, (Waiting, Ended)) and trial_id == self.running:
@@ -167,4 +167,4 @@ class Slot:
         crowded = tuple(self._workers.to_let_go(waiting)) if waiting else ()
         if crowded != self._crowded:
             self._crowded = crowded
-            self._tell(Event(None, Crowded(crowded)))
+            self._tell(FromSlot(None, Crowded(crowded)))

@@ -23,11 +23,11 @@ from lightning_hpo.workers.cluster.pool import SlotPool
 from lightning_hpo.workers.cluster.protocol import (
     Answer,
     Broken,
-    Command,
     Crowded,
     Kill,
     Priorities,
     Ready,
+    ToSlot,
 )
 
 _TICK_SECONDS = 0.1
@@ -56,7 +56,7 @@ class RayWorkers(Workers):
             self.tend(self._say_once)
             if slot not in self._pool.slots and self._pool.slots:
                 slot = next(iter(self._pool.slots))
-                self._actors.send(slot, Command(None, request))
+                self._actors.send(slot, ToSlot(None, request))
             self.poll(lambda trial_id, message: None, _TICK_SECONDS)
         return self._answer.checked
 
@@ -79,19 +79,19 @@ class RayWorkers(Workers):
         return pool.slots[slot].location
 
     def start(self, task: Task) -> None:
-        self._send(Command(task.trial_id, task))
+        self._send(ToSlot(task.trial_id, task))
 
     def wake(self, trial_id: int) -> None:
-        self._send(Command(trial_id, Wake()))
+        self._send(ToSlot(trial_id, Wake()))
 
     def let_go(self, trial_id: int, save: bool) -> None:
         self._blocked_since.pop(trial_id, None)
-        self._send(Command(trial_id, LetGo(save)))
+        self._send(ToSlot(trial_id, LetGo(save)))
 
     def kill(self, trial_id: int, ended: Ended) -> None:
         if trial_id not in self._killed:
             self._killed.add(trial_id)
-            self._send(Command(trial_id, Kill(ended)))
+            self._send(ToSlot(trial_id, Kill(ended)))
 
     def to_let_go(self, waiting: Sequence[int]) -> list[int]:
         """Each slot judges its own memory, so its answer comes with a later call."""
@@ -101,7 +101,7 @@ class RayWorkers(Workers):
         for slot, trial_ids in by_slot.items():
             if self._pool.slots[slot].priorities != tuple(trial_ids):
                 self._pool.slots[slot].priorities = tuple(trial_ids)
-                self._actors.send(slot, Command(None, Priorities(tuple(trial_ids))))
+                self._actors.send(slot, ToSlot(None, Priorities(tuple(trial_ids))))
         leaving = {*self._crowded, *self._to_move()}
         leaving.update(each for slot in self._pool.surplus for each in by_slot.get(slot, ()))
         return [trial_id for trial_id in waiting if trial_id in leaving]
@@ -144,7 +144,7 @@ class RayWorkers(Workers):
             self._homes.clear()
             self._actors.close()
 
-    def _send(self, command: Command) -> None:
+    def _send(self, command: ToSlot) -> None:
         assert command.trial_id is not None
         self._actors.send(self._homes[command.trial_id], command)
 
@@ -163,7 +163,7 @@ class RayWorkers(Workers):
             self._forget(trial_id)
         verdict = handle(trial_id, message)
         if verdict is not None:
-            self._send(Command(trial_id, verdict))
+            self._send(ToSlot(trial_id, verdict))
 
     def _lose(self, handle: Handler, slot: int, broken: Broken) -> None:
         state = self._pool.slots.get(slot)

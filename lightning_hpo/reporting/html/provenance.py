@@ -17,7 +17,7 @@ from lightning_hpo.storage.state import SweepState
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     """All of it may be passed on."""
 
     folder: Path | None = None
@@ -29,7 +29,7 @@ class Origin:
     files: dict[str, str] = field(default_factory=dict)  # by name in the folder: what it holds
 
 
-def read_origin(folder: Path, sweep: SweepState, best: Trial | None) -> Origin:
+def read_provenance(folder: Path, sweep: SweepState, best: Trial | None) -> Provenance:
     """`best` has its secrets hidden already."""
     folder = folder.absolute()
     config = (sweep.header.config if sweep.header else None) or {}
@@ -42,7 +42,7 @@ def read_origin(folder: Path, sweep: SweepState, best: Trial | None) -> Origin:
         train_again, stands_for = _commands(folder, config, best)
         files = _files(folder, best)
     subject, started_with = _subject(config), _started_with(argv)
-    return Origin(folder, subject, date, started_with, train_again, stands_for, files)
+    return Provenance(folder, subject, date, started_with, train_again, stands_for, files)
 
 
 def _started_with(argv: list[str]) -> str:
