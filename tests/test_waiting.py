@@ -4,8 +4,11 @@ import math
 import multiprocessing
 import os
 import signal
+import statistics
+import sys
 import threading
 import time
+from argparse import Namespace
 from pathlib import Path
 
 import lightning_fabric
@@ -167,6 +170,62 @@ def test_a_trial_inherits_the_callers_settings_and_data_but_nothing_of_other_tri
         torch.set_default_dtype(torch.float32)
     assert [trial["metric_score"] for trial in results] == [3 * 2 * 2] * 3
     assert (array[0], tensor[-1], current_trial()) == (1, 1, None)
+
+
+SETTINGS = """
+import dataclasses, math, pathlib, tempfile
+import numpy as np
+
+class Defaults:
+    epochs = 1
+
+@dataclasses.dataclass
+class Options:
+    width: int = 1
+    rate: float = 0
+
+options, table, names, data = Options(), {"old": 1}, [], np.ones(2**18)
+SCALE, ACTIVATION, ARGUMENTS = 1, math.sin, None
+HOME, FOLDER = pathlib.Path(__file__).parent, pathlib.Path("a")
+SCRATCH = tempfile.TemporaryDirectory(); SCRATCH_NAME = SCRATCH.name
+
+def set_up(scale):
+    global SCALE
+    SCALE = scale
+
+def seen():
+    constants = SCALE, ACTIVATION(0.5), ARGUMENTS, FOLDER
+    return Defaults.epochs, options, table, names, data.sum(), constants
+"""
+
+
+@pytest.mark.parametrize("executor", ["lightning", "serial"])
+def test_a_trial_finds_the_users_modules_as_the_caller_has_set_them(executor, monkeypatch):
+    Path("preferences.py").write_text(SETTINGS)
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(sys.modules, "preferences", raising=False)
+    import preferences
+    from preferences import options
+
+    preferences.Defaults.epochs, options.width, preferences.table = 2, 3, {"new": {"depth": 4}}
+    preferences.names.append("age")
+    preferences.data *= 5
+    preferences.set_up(6)
+    preferences.ACTIVATION, preferences.ARGUMENTS = statistics.NormalDist, Namespace(size=7)
+    preferences.FOLDER, preferences.API_KEY = Path("b"), "not to be copied"
+    expected, argv, scratch = repr(preferences.seen()), list(sys.argv), preferences.SCRATCH_NAME
+
+    def train(parameters):
+        assert (repr(preferences.seen()), sys.argv) == (expected, argv)
+        assert (scratch == preferences.SCRATCH_NAME) == (executor == "serial")
+        if executor != "serial":
+            assert Path(preferences.__file__).parent == preferences.HOME
+        options.rate = parameters["way"]
+        return preferences.options.rate
+
+    assert [trial["metric_score"] for trial in grid(train, [1, 2], executor=executor)] == [1, 2]
+    assert preferences.options is options
+    assert b"not to be" not in (FOLDER / "journal/recipe.pickle").read_bytes()
 
 
 def test_a_stopped_trial_does_not_wait_for_helpers_that_its_code_would_have_ended():

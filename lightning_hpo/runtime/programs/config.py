@@ -16,6 +16,7 @@ from lightning_hpo.runtime.messages import Check, Checked
 from lightning_hpo.runtime.options.for_jsonargparse import settable
 from lightning_hpo.runtime.programs.base import Program
 from lightning_hpo.runtime.programs.pickled import Pickled
+from lightning_hpo.runtime.view import View
 from lightning_hpo.storage.files import replacing
 
 if TYPE_CHECKING:
@@ -44,21 +45,25 @@ class ConfigProgram(Program):
         from lightning_hpo.runtime.returned import require_fitting_default
 
         require_fitting_default(scoring.curve_names[0], scoring)
-        self.data.load(in_caller)  # which brings the classes of the caller's `__main__`
         missing: dict[str, Any] = {}
-        checked = check(_builder(), request.config, request.probes)
-        while checked.missing:
-            missing |= checked.missing
-            checked = check(_builder(), merged(request.config, missing), request.probes)
-        if scoring.split == "test":
-            require_test_step(request.config)
+        # The data brings the classes of the caller's `__main__`.
+        with self.data.loaded(in_caller, View(request.project, request.directory).tree):
+            checked = check(_builder(), request.config, request.probes)
+            while checked.missing:
+                missing |= checked.missing
+                checked = check(_builder(), merged(request.config, missing), request.probes)
+            if scoring.split == "test":
+                require_test_step(request.config)
         return dataclasses.replace(checked, missing=missing)
 
     def run(self, session: Session) -> None:
+        with self.data.loaded(session.in_caller, session.view.tree) as given:
+            self._train(session, given)
+
+    def _train(self, session: Session, given: Mapping[str, Any]) -> None:
         from lightning_hpo.runtime.weights import load_initial_weights
 
         task, options = session.task, session.job.options
-        given = self.data.load(session.in_caller)
         layered = merged(task.config, task.parameters)
         config = _builder().resolve(layered)
         if session.rank == 0 and repr(config) != repr(layered):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from lightning_hpo.runtime.programs.base import Program
@@ -17,6 +18,7 @@ class FunctionProgram(Program):
     name: str
     function: Pickled
     digest: str
+    argv: tuple[str, ...] = field(default_factory=lambda: tuple(sys.argv))  # the caller's
 
     def describe(self) -> dict[str, Any]:
         return {"seed_everything": self.seed, "function": self.name, "follow_fit": self.follows_fit}
@@ -31,6 +33,8 @@ class FunctionProgram(Program):
     def run(self, session: Session) -> Any:
         from pytorch_lightning import seed_everything
 
-        function = self.function.load(session.in_caller)
-        seed_everything(self.seed, verbose=False)
-        return function(session.task.parameters)
+        if not session.in_caller:
+            sys.argv = list(self.argv)
+        with self.function.loaded(session.in_caller, session.view.tree) as function:
+            seed_everything(self.seed, verbose=False)
+            return function(session.task.parameters)

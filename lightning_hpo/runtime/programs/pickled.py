@@ -6,49 +6,78 @@ on those same pages until it writes to them.
 
 from __future__ import annotations
 
-import ast
 import importlib
 import io
 import mmap
 import pickle
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
+from unittest import mock
 
 import cloudpickle
+import numpy as np
 
 from lightning_hpo.compat.interpreter import send_to_spawned_processes
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.installed import users_modules
+from lightning_hpo.runtime.options.patching import Patch, adapting
+from lightning_hpo.runtime.programs.module_settings import (
+    apply_settings,
+    names_of_the_process,
+    read_settings,
+)
 
 _LEAST_SHARED_BYTES = 2**20
 
 
 class Pickled:
-    """`main_names` are further names of the caller's `__main__` that a trial must find."""
+    """A thing, with the settings that the caller has made in the user's modules.
+
+    `main_names` are further names of the caller's `__main__` that a trial must find.
+    """
 
     def __init__(self, thing: Any, main_names: Sequence[str] = ()) -> None:
         self._buffers: list[Any] = []
-        file = io.BytesIO()
-        pickler = _Pickler(file, protocol=5, buffer_callback=self._keep_apart)
+        self._thing = _Stream()
+        modules = users_modules()
+        self._settings = {module.__name__: _Stream() for module in modules}
+        left_out = set().union(*map(names_of_the_process, modules))
         named = [vars(sys.modules["__main__"]).get(name) for name in main_names]
-        try:
+        places: dict[tuple[int, int], int] = {}
+        with self._pickling(self._thing, places) as pickler:
             pickler.dump((thing, named, pickler.from_main))  # filled on the way, and so last
+            pickler.dump(_globals_among(pickler.memo.copy(), modules))
+        for module in modules:
+            with self._pickling(self._settings[module.__name__], places) as pickler:
+                pickler.dump(read_settings(module, left_out))
+
+    @contextmanager
+    def _pickling(self, stream: _Stream, places: dict[tuple[int, int], int]) -> Iterator[_Pickler]:
+        """`places` has each buffer's index by its address and size, so that it is sent once."""
+
+        def keep_apart(buffer: pickle.PickleBuffer) -> bool:
+            raw = buffer.raw()
+            if raw.nbytes < _LEAST_SHARED_BYTES:
+                return True
+            key = (np.frombuffer(raw, np.uint8).ctypes.data, raw.nbytes)
+            if key not in places:
+                places[key] = len(self._buffers)
+                self._buffers.append(pickle.PickleBuffer(raw))
+            stream.buffers.append(places[key])
+            return False
+
+        file = io.BytesIO()
+        try:
+            yield _Pickler(file, protocol=5, buffer_callback=keep_apart)
         except Exception as error:
             raise ConfigError(
                 f"This cannot be sent to the trials: {error}. Create that object in the trial."
             ) from error
-        self._stream = file.getvalue()
-        self._constants = {module.__name__: _reassigned(module) for module in users_modules()}
-
-    def _keep_apart(self, buffer: pickle.PickleBuffer) -> bool:
-        is_small = buffer.raw().nbytes < _LEAST_SHARED_BYTES
-        if not is_small:
-            self._buffers.append(pickle.PickleBuffer(buffer.raw()))
-        return is_small
+        stream.data = file.getvalue()
 
     def prepare(self) -> None:
         """Move the buffers to pages of their own, since sums can depend on an array's alignment."""
@@ -56,20 +85,60 @@ class Pickled:
             self._buffers[index] = mmap.mmap(-1, len(buffer), access=mmap.ACCESS_COPY)
             self._buffers[index].write(buffer)
 
-    def load(self, in_caller: bool) -> Any:
-        if in_caller:
-            return pickle.loads(self._stream, buffers=map(bytearray, self._buffers))[0]
-        for name, constants in self._constants.items():
-            for key, value in constants.items():
-                module = importlib.import_module(name)
-                if getattr(module, key, None) != value:  # or else the module changes it itself
-                    setattr(module, key, value)
-        thing, _, from_main = pickle.loads(self._stream, buffers=self._buffers)
-        vars(sys.modules["__main__"]).update(from_main)  # where checkpoints name them
-        # The trial's function is left out, since it often refers to all the data.
-        helpers = {name: each for name, each in from_main.items() if each is not thing}
-        send_to_spawned_processes(_MainDefinitions(helpers))
-        return thing
+    def _unpickler(self, stream: _Stream, copies: bool = False) -> pickle.Unpickler:
+        buffers = [self._buffers[index] for index in stream.buffers]
+        return pickle.Unpickler(
+            io.BytesIO(stream.data), buffers=map(bytearray, buffers) if copies else buffers
+        )
+
+    @contextmanager
+    def loaded(self, in_caller: bool, view: str) -> Iterator[Any]:
+        """`view` is what paths begin with that lead through the trial's view of the project."""
+        is_loaded = False
+        shared: dict[str, dict[str, Any]] = {}
+
+        def on_import(module: ModuleType, _: None) -> list[Patch]:
+            if not in_caller:
+                settings = self._unpickler(self._settings[module.__name__]).load()
+                apply_settings(module, settings, view, fills_empty=is_loaded)
+            for name, value in shared.get(module.__name__, {}).items():
+                undo.enter_context(mock.patch.object(module, name, value, create=True))
+            return []
+
+        with ExitStack() as undo:
+            adapters = dict.fromkeys(self._settings, on_import)
+            with adapting(adapters, None):
+                unpickler = self._unpickler(self._thing, copies=in_caller)
+                (thing, _, from_main), shared = unpickler.load(), unpickler.load()
+            is_loaded = True
+            undo.enter_context(adapting(adapters, None))
+            if not in_caller:
+                vars(sys.modules["__main__"]).update(from_main)  # where checkpoints name them
+                # The trial's function is left out, since it often refers to all the data.
+                helpers = {name: each for name, each in from_main.items() if each is not thing}
+                send_to_spawned_processes(_MainDefinitions(helpers))
+            yield thing
+
+
+@dataclass
+class _Stream:
+    data: bytes = b""
+    buffers: list[int] = field(default_factory=list)  # their places among all
+
+
+def _globals_among(ids: Collection[int], modules: list[ModuleType]) -> dict[str, dict[str, Any]]:
+    """What travels by value and is a module's global too must be one object in a trial as well.
+
+    A function may write its parameters to a `cfg` that it has imported, and that the model reads.
+    """
+    found: dict[str, dict[str, Any]] = {}
+    for module in modules:
+        for name, value in vars(module).items():
+            has_state = type(value) in (dict, list, set) or type(value).__dictoffset__
+            is_code = issubclass(type(value), (type, FunctionType, ModuleType))
+            if id(value) in ids and has_state and not (is_code or name.startswith("__")):
+                found.setdefault(module.__name__, {})[name] = value
+    return found
 
 
 class _MainDefinitions:
@@ -133,32 +202,3 @@ def _tensor_over(array: Any, dtype: Any, offset: int, size: Any, stride: Any) ->
 
     storage = torch.from_numpy(array).untyped_storage()
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, size, stride)
-
-
-def _reassigned(module: ModuleType) -> dict[str, Any]:
-    """The module's plain constants that the caller has changed, as by `config.SCALE = 2`."""
-    changed = {}
-    for name, written in _literal_constants(Path(str(module.__file__))).items():
-        with suppress(KeyError, ValueError, SyntaxError, RecursionError):
-            value = ast.literal_eval(repr(vars(module)[name]))  # or it is no longer plain data
-            if value != written:
-                changed[name] = value
-    return changed
-
-
-def _literal_constants(path: Path) -> dict[str, Any]:
-    """Those that the file assigns once, and that are not empty containers for it to fill."""
-    try:
-        tree = ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return {}
-    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    assigned = [node.id for node in names if isinstance(node.ctx, ast.Store)]
-    constants = {}
-    for statement in tree.body:
-        if isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value is not None:
-            target = getattr(statement, "target", None) or statement.targets[0]  # type: ignore[union-attr]
-            if isinstance(target, ast.Name) and assigned.count(target.id) == 1:
-                with suppress(ValueError, TypeError):
-                    constants[target.id] = ast.literal_eval(statement.value)
-    return {name: value for name, value in constants.items() if value not in ([], {})}

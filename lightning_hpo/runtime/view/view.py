@@ -52,6 +52,11 @@ class View:
         self._sharing = Sharing(self._layout, self._tree, self._shared, False)
         self.claims = Claims(self._layout)
 
+    @property
+    def tree(self) -> str:
+        """What stands before a real path where that is reached through the view's links."""
+        return self._layout.tree
+
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Make the view, and put this process in it."""
