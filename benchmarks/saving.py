@@ -46,7 +46,7 @@ class Large(pl.LightningModule):
         return torch.optim.SGD(self.head.parameters(), 0.1)
 
     def train_dataloader(self):
-        return [torch.ones(1, 1)]
+        return torch.utils.data.DataLoader(torch.ones(1, 1))
 
     val_dataloader = train_dataloader
 
