@@ -21,6 +21,10 @@ class Repeat:
     first_seed: int | None = None  # of consecutive ones; None if all runs have the sweep's
     is_confirmation: bool = False  # whether it is to measure each mean, and not just find the best
 
+    def as_stated(self) -> int | Mapping[str, Sequence[Any]]:
+        """The value of the key `repeat`."""
+        return self.values or self.count
+
     def values_at(self, index: int) -> dict[str, Any]:
         return {name: each[index] for name, each in self.values.items()}
 

@@ -210,7 +210,7 @@ class CoordinatedExecutor(HyperoptExecutor):
             start_with=start_with,
             constraints=constraints.texts,
             require=require,
-            repeat=repeat and (plain(repeat.values, ("hyperopt", "repeat")) or repeat.count),
+            repeat=plain(repeat.as_stated(), ("hyperopt", "repeat")) if repeat else None,
         )
         data = read_data(base, dataset, training_set, validation_set, test_set)
         job = Job(

@@ -71,7 +71,7 @@ class ConfirmationRun(SweepRun):
             num_samples=None,
             constraints=(),
             start_with=(),
-            repeat=dict(self._repeat.values) or self._repeat.count,
+            repeat=self._repeat.as_stated(),
         )
         spec = dataclasses.replace(
             spec, settings=settings, sampler=_NoSamples(settings.goal, settings.other_goals)
@@ -158,7 +158,7 @@ class ConfirmationRun(SweepRun):
                 for trial in order
             ],
             identical=identical,
-            weights=weights and weights.relative_to(self._home).as_posix(),
+            weights=weights.relative_to(self._home).as_posix() if weights else None,
         )
         with closing(JournalWriter(self._home)) as journal:
             journal.append(event)
