@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,25 @@ def test_a_script_is_resumed_as_it_was_until_the_changes_are_accepted(capsys):
 
 
 @pytest.mark.usefixtures("own_import_path")
+def test_an_edited_constant_does_not_reach_trials_through_the_caller(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for written, count in ((1, 1), (20, 2)):
+        Path("constants.py").write_text(f"WRITTEN, SET = {written}, 0")
+        monkeypatch.delitem(sys.modules, "constants", raising=False)
+        import constants
+
+        constants.SET = 300
+        results = tune(
+            lambda _: constants.WRITTEN + constants.SET,
+            {"x": {"type": "float", "low": 0, "high": 1}},
+            num_samples=count,
+            resume=True,
+            gpus=-1,
+        )
+    assert [trial["metric_score"] for trial in results] == [301, 301]
+
+
 def test_an_included_config_is_resumed_as_it_was(capsys):
     def sweep(count, epochs, *options):
         Path("base.yaml").write_text(str(config_for(epochs=epochs)))

@@ -1,5 +1,6 @@
 """Where no metric is named, the number that a function returns is its score."""
 
+import re
 from pathlib import Path
 
 import models
@@ -89,6 +90,27 @@ def test_a_trial_that_never_returned_does_not_win_by_a_lucky_start():
     results = here(train, {"x": {"type": "float", "low": 0, "high": 0.3}}, sampler=None, budget=4)
     assert "stopped" in [trial["status"] for trial in results]
     assert results.best_score == results.best_parameters["x"] + 0.8
+
+
+def test_a_sweep_that_the_first_release_began_is_still_scored_by_its_curves():
+    here(lambda parameters: fit(parameters).lightning_module, num_samples=1)
+    (journal,) = FOLDER.glob("journal/*.jsonl")
+    journal.write_text(re.sub(r',"(function_digest|guide)":"\w+"', "", journal.read_text()))
+    for trial in here(last_loss, resume=True, accept_changes=True):
+        assert trial["metric_score"] == min(trial["curve"]) < trial["curve"][-1]
+
+
+@pytest.mark.parametrize("options", [{"goal": "maximize"}, {"goal": "minimize"}, {"score": "last"}])
+def test_a_trial_that_is_only_observed_keeps_the_weights_of_the_value_that_counts(options):
+    def train(parameters):
+        name = "val_acc" if options.get("goal") == "maximize" else "val_loss"
+        model = models.Scripted([2, 1, 3, 2.5], name=name)
+        pl.Trainer(max_epochs=4, **QUIET).fit(model)
+        return {"maximize": 3, "minimize": 1}.get(options.get("goal"))
+
+    results = here(train, num_samples=1, **options)
+    reports = torch.load(results.best_checkpoint)["logged"]
+    assert results[0]["curve"][reports - 1] == results.best_score
 
 
 def test_no_default_minimises_an_accuracy():

@@ -105,6 +105,15 @@ def test_a_shell_script_joins_through_the_entry_point_and_stops_with_its_trial(
     assert went_on == ["--lr=0.05 --way=killed\n"]
 
 
+def test_a_crash_that_a_shell_script_hides_fails_the_trial():
+    Path("train.py").write_text("import lightning_hpo; lightning_hpo.report(1); 1 / 0")
+    Path("run.sh").write_text(f"{sys.executable} train.py | tee log")
+    (result,) = sweep(
+        "sh run.sh", 1, {"argument": "{value}"}, parameters=options(lr=[1]), sampler="grid"
+    )
+    assert "ZeroDivisionError" in result["error"]
+
+
 def test_a_script_where_there_is_no_fork():
     executor = {"start_method": "spawn", "num_workers": 1}
     (result,) = sweep(

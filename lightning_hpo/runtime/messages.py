@@ -60,6 +60,8 @@ class Task:
     scored_step: int = 0
     guide: str | None = None  # the logged metric that a function has been seen to return
     disk_limit_mb: float = math.inf
+    module_settings: dict[str, bytes] | None = None  # in place of the program's
+    drops_returned_score: bool = False
 
 
 @dataclass(frozen=True)

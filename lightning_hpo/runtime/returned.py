@@ -34,9 +34,11 @@ def is_same(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=_TOLERANCE)
 
 
-def best_step(curve: Sequence[float], goal: str) -> int:
-    """As `Trial.best_step` has it."""
-    losses = [loss_sign(goal) * v if math.isfinite(v) else math.inf for v in curve]
+def scored_step(curve: Sequence[float], scoring: Scoring) -> int:
+    """As `Trial.scored_step` has it."""
+    if scoring.rule == "last":
+        return len(curve)
+    losses = [loss_sign(scoring.goal) * v if math.isfinite(v) else math.inf for v in curve]
     return [math.inf, *losses].index(min([math.inf, *losses]))
 
 
@@ -122,7 +124,7 @@ class ReturnedScore:
             return ended
         if not math.isfinite(score):
             return Ended(Outcome.FAILED, f"The function returned {score}.")
-        step = len(curve) if self._scoring.rule == "last" else best_step(curve, self._scoring.goal)
+        step = scored_step(curve, self._scoring)
         if self._saves_weights and step:
             self._keep_scored_weights(score, curve, step)
         return dataclasses.replace(ended, score=score)
@@ -134,13 +136,16 @@ class ReturnedScore:
             self._weights.keep(self.trainer, step, as_validated=is_same(score, curve[-1]))
         elif not is_earlier and self.module is not None:
             self._weights.keep_module(self.module, step)
-        elif self.has_observed or not is_same(score, curve[step - 1]):
+        elif not (self._has_kept_by(curve) and is_same(score, curve[step - 1])):
             self._drop_weights()
             for callback in self.trainer.checkpoint_callbacks if self.trainer else ():
                 theirs = getattr(callback, "best_model_score", None)
                 if theirs is not None and is_same(score, float(theirs)):
                     path = self._files.checkpoint("best", step)
                     shutil.copyfile(callback.best_model_path, path)  # type: ignore[attr-defined]
+
+    def _has_kept_by(self, curve: list[float]) -> bool:
+        return all(each.curves.get(str(each.likeliest_name)) == curve for each in self._observers)
 
     def _drop_weights(self) -> None:
         self._weights.flush()
@@ -156,7 +161,7 @@ def _as_score(result: Any) -> float | None:
 
 
 class Observer(LateCallback):
-    """Keeps the curves of all that a `fit` logs, and the weights at its lowest loss."""
+    """Keeps the curves of all that a `fit` logs, and the weights that are likeliest to count."""
 
     monitor = mode = None
 
@@ -168,6 +173,14 @@ class Observer(LateCallback):
     @property
     def loss_name(self) -> str | None:
         return next((name for name in self._scoring.curve_names if name in self.curves), None)
+
+    @property
+    def likeliest_name(self) -> str | None:
+        """Of the metric that the function will return."""
+        if self._scoring.goal == "minimize":
+            return self.loss_name
+        names = (name for name in self.curves if split_and_rest(name)[0] == "validation")
+        return next((name for name in names if implied_goal(name) == "maximize"), None)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         pass
@@ -196,8 +209,8 @@ class Observer(LateCallback):
         self._seen = dict(tensors)
         for name, value in trainer.strategy.broadcast(fresh).items():
             self.curves.setdefault(name, []).append(value)
-        if self._weights is not None and self.loss_name in fresh:
-            curve = self.curves[str(self.loss_name)]
-            if best_step(curve, "minimize") == len(curve):
+        if self._weights is not None and self.likeliest_name in fresh:
+            curve = self.curves[str(self.likeliest_name)]
+            if scored_step(curve, self._scoring) == len(curve):
                 self._weights.keep(trainer, len(curve))
                 self._weights.prune([len(curve)])

@@ -48,6 +48,9 @@ class Session:
         if start.task.seed is not None:
             program = dataclasses.replace(job.program, seed=start.task.seed)
             job = dataclasses.replace(job, program=program)
+        if start.task.drops_returned_score:
+            scoring = dataclasses.replace(job.scoring, may_be_returned=False)
+            job = dataclasses.replace(job, scoring=scoring)
         self.job, self.task, self.placement = job, start.task, start.placement
         self.channel, self.accelerator, self.view = channel, accelerator, view
         self.rank, self.ranks, self.in_caller = rank, ranks, in_caller

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import psutil
 import torch
@@ -63,6 +65,14 @@ def following_as_a_child(session: Session) -> Iterator[None]:
             session.channel.send(ChildNews(session.ended, session.is_cut_short, os.getpid()))
             session.channel.receive(Heard)
 
+    def on_crash(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+        """A shell hides the exit code, as in `python train.py | tee log`."""
+        show_crash(kind, error, trace)
+        if not session.is_silent:
+            session.fail(error)
+            on_news()
+
+    show_crash, sys.excepthook = sys.excepthook, on_crash
     follower = Follower(session, on_news)
     with _following(session, follower), session.job.program.giving_parameters(session):
         yield

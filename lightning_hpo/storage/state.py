@@ -103,6 +103,8 @@ class SweepState:
     retrainings: Counter[int] = field(default_factory=Counter)
     baseline: int | None = None  # the trial of the user's own configuration
     guide: str | None = None  # the logged metric that the function has been seen to return
+    # Release 0.1.0 scored a function by its curve alone, and later trials must be comparable.
+    drops_returned_scores: bool = False
     latest_failure: Trial | None = None
     training_began: float | None = None
     seconds: float = 0.0
@@ -177,6 +179,8 @@ class SweepState:
                 self._end(event)
             case SweepStarted():
                 self.header, self.outcome = event, None
+                if "function" in (event.config or {}) and not event.function_digest:
+                    self.drops_returned_scores = True
                 self._take_repeat(event)
                 self.began = self.began or event.clock
                 if not self.spaces:

@@ -18,6 +18,7 @@ from lightning_hpo.storage.stop_requests import take_stop_requests
 from lightning_hpo.sweep import own_values, space_changes
 from lightning_hpo.sweep.endings import Endings
 from lightning_hpo.sweep.preparation import PreparedSweep
+from lightning_hpo.sweep.recipe import earlier_module_settings
 from lightning_hpo.sweep.recorder import Recorder
 from lightning_hpo.sweep.retention import BEST_FEW, Retention
 from lightning_hpo.sweep.trial_process import TrialProcess
@@ -38,6 +39,7 @@ class Coordinator:
         self._sweep, self._study = sweep, sweep.study
         self._workers, self._recorder = workers, recorder
         self._endings = Endings(sweep, recorder)
+        self._module_settings = earlier_module_settings(sweep.project)
         self._processes: dict[int, TrialProcess] = {}
         self._queue: list[Trial] = []  # the study has handed these out, but they cannot start yet
         self._end_by: float | None = None
@@ -211,6 +213,8 @@ class Coordinator:
             scored_step=trial.scored_step,
             guide=sweep.state.guide,
             disk_limit_mb=self.retention.limit_mb,
+            module_settings=self._module_settings,
+            drops_returned_score=sweep.state.drops_returned_scores,
         )
 
     def _record_start(self, process: TrialProcess, location: Location, woken: bool) -> None:

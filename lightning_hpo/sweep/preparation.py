@@ -29,7 +29,7 @@ from lightning_hpo.storage.folder import held, trial_files
 from lightning_hpo.storage.state import SweepState
 from lightning_hpo.study import Study
 from lightning_hpo.sweep import resuming, space_changes
-from lightning_hpo.sweep.recipe import save_recipe
+from lightning_hpo.sweep.recipe import save_module_settings, save_recipe
 from lightning_hpo.sweep.settings import describe
 from lightning_hpo.sweep.spec import SweepSpec
 from lightning_hpo.workers.base import Workers
@@ -93,6 +93,7 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
                 stack.enter_context(held(folder := resuming.new_folder(spec)))
             if project is not old_code:
                 project = copy_project(spec, folder / CODE)
+                save_module_settings(spec, project)
 
         save_recipe(spec, folder)
         say(f"{workers.describe()}\nWriting to {folder}")

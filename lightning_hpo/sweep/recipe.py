@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_hpo.core.errors import SweepError
+from lightning_hpo.runtime.view import Project
 from lightning_hpo.space import space_or_empty
 from lightning_hpo.space.constraints import Constraints
 from lightning_hpo.storage.files import replacing
@@ -16,6 +17,7 @@ from lightning_hpo.storage.journal import JOURNAL
 from lightning_hpo.sweep.spec import SweepSpec
 
 _FILE = f"{JOURNAL}/recipe.pickle"
+_SETTINGS_FILE = f"{JOURNAL}/module-settings.pickle"
 _MOST_MB = 32
 
 
@@ -41,6 +43,19 @@ def save_recipe(spec: SweepSpec, folder: Path) -> None:
         stream.truncate(0)
     with replacing(folder / _FILE, sync=False) as file:
         file.write(stream.getvalue())
+
+
+def save_module_settings(spec: SweepSpec, project: Project) -> None:
+    """With each new copy of the code."""
+    with replacing(project.copy.parent / _SETTINGS_FILE, sync=False) as file:
+        pickle.dump(spec.job.program.module_settings, file)
+
+
+def earlier_module_settings(project: Project) -> dict[str, bytes] | None:
+    """If modules have been edited, the caller's have constants that the copied code had not."""
+    path = project.copy.parent / _SETTINGS_FILE
+    settings: dict[str, bytes] = pickle.loads(path.read_bytes()) if path.exists() else {}
+    return settings if settings and project.edited_files() else None
 
 
 def load_recipe(folder: Path) -> SweepSpec:

@@ -56,6 +56,11 @@ class Program(ABC):
         return False
 
     @property
+    def module_settings(self) -> dict[str, bytes]:
+        """What the user's modules hold in the caller's process."""
+        return {}
+
+    @property
     def command_words(self) -> tuple[str, ...]:
         return ()
 

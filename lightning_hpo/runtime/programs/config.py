@@ -36,6 +36,10 @@ class ConfigProgram(Program):
     def trainer_section(self) -> dict[str, Any]:
         return dict(self.sections["trainer"])
 
+    @property
+    def module_settings(self) -> dict[str, bytes]:
+        return self.data.plain_settings
+
     def prepare(self) -> None:
         _builder().prepare()
         self.data.prepare()
@@ -57,7 +61,9 @@ class ConfigProgram(Program):
         return dataclasses.replace(checked, missing=missing)
 
     def run(self, session: Session) -> None:
-        with self.data.loaded(session.in_caller, session.view.tree) as given:
+        with self.data.loaded(
+            session.in_caller, session.view.tree, session.task.module_settings
+        ) as given:
             self._train(session, given)
 
     def _train(self, session: Session, given: Mapping[str, Any]) -> None:

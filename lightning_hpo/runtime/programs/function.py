@@ -27,6 +27,10 @@ class FunctionProgram(Program):
     def function_digest(self) -> str:
         return self.digest
 
+    @property
+    def module_settings(self) -> dict[str, bytes]:
+        return self.function.plain_settings
+
     def prepare(self) -> None:
         self.function.prepare()
 
@@ -35,6 +39,8 @@ class FunctionProgram(Program):
 
         if not session.in_caller:
             sys.argv = list(self.argv)
-        with self.function.loaded(session.in_caller, session.view.tree) as function:
+        with self.function.loaded(
+            session.in_caller, session.view.tree, session.task.module_settings
+        ) as function:
             seed_everything(self.seed, verbose=False)
             return function(session.task.parameters)

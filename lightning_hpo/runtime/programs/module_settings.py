@@ -42,6 +42,16 @@ class Settings:
     others: frozenset[Any]  # the keys of what cannot be carried
     kind: type | None  # if a trial that lacks the whole of it can make one
 
+    def without_data(self) -> Settings:
+        entries = {
+            key: value.without_data() if isinstance(value, Settings) else value
+            for key, value in self.entries.items()
+            if not (
+                _is_array(value) or (type(value) in _COLLECTIONS and len(value) > _MOST_ENTRIES)
+            )
+        }
+        return Settings(entries, self.others.union(self.entries.keys() - entries.keys()), self.kind)
+
 
 @dataclasses.dataclass(frozen=True)
 class Reference:

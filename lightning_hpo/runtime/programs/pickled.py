@@ -45,6 +45,7 @@ class Pickled:
         self._thing = _Stream()
         modules = users_modules()
         self._settings = {module.__name__: _Stream() for module in modules}
+        self.plain_settings: dict[str, bytes] = {}  # by module, and small enough to be kept
         left_out = set().union(*map(names_of_the_process, modules))
         named = [vars(sys.modules["__main__"]).get(name) for name in main_names]
         places: dict[tuple[int, int], int] = {}
@@ -53,7 +54,8 @@ class Pickled:
             pickler.dump(_globals_among(pickler.memo.copy(), modules))
         for module in modules:
             with self._pickling(self._settings[module.__name__], places) as pickler:
-                pickler.dump(read_settings(module, left_out))
+                pickler.dump(settings := read_settings(module, left_out))
+                self.plain_settings[module.__name__] = cloudpickle.dumps(settings.without_data())
 
     @contextmanager
     def _pickling(self, stream: _Stream, places: dict[tuple[int, int], int]) -> Iterator[_Pickler]:
@@ -92,21 +94,32 @@ class Pickled:
         )
 
     @contextmanager
-    def loaded(self, in_caller: bool, view: str) -> Iterator[Any]:
-        """`view` is what paths begin with that lead through the trial's view of the project."""
+    def loaded(
+        self, in_caller: bool, view: str, earlier: dict[str, bytes] | None = None
+    ) -> Iterator[Any]:
+        """Within, the user's modules are as the caller has set them.
+
+        Args:
+            in_caller: Whether this is the caller's own process.
+            view: What paths begin with that lead through the trial's view of the project.
+            earlier: `plain_settings` that count instead, since the modules have been edited.
+        """
+        streams = self._settings
+        if earlier is not None:
+            streams = {name: _Stream(data) for name, data in earlier.items()}
         is_loaded = False
         shared: dict[str, dict[str, Any]] = {}
 
         def on_import(module: ModuleType, _: None) -> list[Patch]:
-            if not in_caller:
-                settings = self._unpickler(self._settings[module.__name__]).load()
+            if not in_caller and module.__name__ in streams:
+                settings = self._unpickler(streams[module.__name__]).load()
                 apply_settings(module, settings, view, fills_empty=is_loaded)
             for name, value in shared.get(module.__name__, {}).items():
                 undo.enter_context(mock.patch.object(module, name, value, create=True))
             return []
 
         with ExitStack() as undo:
-            adapters = dict.fromkeys(self._settings, on_import)
+            adapters = dict.fromkeys(self._settings | streams, on_import)
             with adapting(adapters, None):
                 unpickler = self._unpickler(self._thing, copies=in_caller)
                 (thing, _, from_main), shared = unpickler.load(), unpickler.load()
