@@ -27,17 +27,8 @@ from lightning_hpo.sweep.programs import command_words, seed_of
 from lightning_hpo.sweep.settings import SECTION_KEYS
 from lightning_hpo.workers.launchers import reusing_servers
 
-_SECTIONS = (
-    *SECTIONS,
-    "config",
-    "command",
-    "argument",
-    "follow_fit",
-    "hyperopt",
-    *autogl.KEYS,
-    *wandb.KEYS,
-    *map(str.lower, nni.KEYS),
-)
+OWN_SECTIONS = (*SECTIONS, "config", "command", "argument", "follow_fit", "hyperopt")
+_SECTIONS = (*OWN_SECTIONS, *autogl.KEYS, *wandb.KEYS, *map(str.lower, nni.KEYS))
 
 
 @dataclass(frozen=True)
