@@ -33,7 +33,7 @@ class Large(pl.LightningModule):
         self.head = torch.nn.Linear(1, 1)
 
     def on_train_start(self):
-        self.began = time.monotonic()
+        self.began, self.cpu_before = time.monotonic(), time.process_time()
 
     def training_step(self, batch):
         time.sleep(self.given.epoch_seconds)
@@ -55,7 +55,8 @@ def train(given, rank):
     model = Large(given, rank)
     quiet = dict.fromkeys(("logger", "enable_progress_bar", "enable_checkpointing"), False)
     pl.Trainer(max_epochs=given.epochs, accelerator="cpu", **quiet).fit(model)
-    cost = [time.monotonic() - model.began, psutil.Process().io_counters().write_chars]
+    cost = [time.monotonic() - model.began, time.process_time() - model.cpu_before]
+    cost += [psutil.Process().io_counters().write_chars]
     (current_trial().folder / "cost.json").write_text(json.dumps(cost))
 
 
@@ -83,11 +84,12 @@ def main():
         options["executor"] = {"disk_limit": given.disk_limit}
         results = tune(lambda values: train(given, values["rank"]), space, "val_loss", **options)
         costs = [json.loads(path.read_text()) for path in results.folder.rglob("cost.json")]
-    seconds, written = map(sum, zip(*costs, strict=True))
+    seconds, cpu, written = map(sum, zip(*costs, strict=True))
     training = given.trials * given.epochs * given.epoch_seconds
     print(
         f"\n{seconds - training:.1f} s of {seconds:.1f} s were not training "
-        f"({1 - training / seconds:.1%}). The trials wrote {written / MB:.0f} MB. At most "
+        f"({1 - training / seconds:.1%}), with {cpu:.1f} s of CPU. "
+        f"The trials wrote {written / MB:.0f} MB. At most "
         f"{max(sizes) / MB:.0f} MB were on disk, with a disk_limit of {given.disk_limit:.0f}."
     )
 

@@ -71,7 +71,8 @@ def put_away(layout: Layout) -> None:
 
 def current_files(layout: Layout, is_in_overlay: bool) -> dict[str, str]:
     """Where each file is now, by the name that it will have once the view is taken down."""
-    found, directory = {}, layout.directory
+    found: dict[str, str] = {}
+    directory = layout.directory
     for top in listing(directory):
         inside = walk(top.path) if top.path != layout.scaffold and not top.is_symlink() else ()
         found |= {rebased(e.path, directory, ""): e.path for e in (top, *inside) if e.is_file()}
