@@ -65,7 +65,7 @@ def read_settings(module: ModuleType, left_out: Collection[str]) -> Settings:
     """`left_out` are `names_of_the_process`."""
 
     def read(owner: Any, within: tuple[int, ...]) -> Settings:
-        entries = {}
+        entries: dict[Any, Any] = {}
         present = {key: value for key, value in _entries(owner).items() if _is_plain(key)}
         for key, value in present.items():
             if key in left_out or _is_no_setting(str(key), value):
@@ -79,7 +79,7 @@ def read_settings(module: ModuleType, left_out: Collection[str]) -> Settings:
                 home = getattr(sys.modules.get(value.__module__), "__dict__", {})
                 if value.__module__ == "__main__":
                     entries[key] = value
-                elif home.get(value.__qualname__) is value:
+                elif value is home.get(value.__qualname__, _ABSENT):
                     entries[key] = Reference(value.__module__, value.__qualname__)
         others = frozenset(present.keys() - entries.keys())
         is_whole = type(owner) in (dict, *_NAMESPACES) and not others
@@ -138,7 +138,8 @@ def names_of_the_process(module: ModuleType) -> set[str]:
 
 
 def _assigned_from_the_process(statement: ast.stmt, known: set[str]) -> set[str]:
-    read, assigned = set(), set()
+    read: set[str] = set()
+    assigned: set[str] = set()
     for node in ast.walk(statement):
         if isinstance(node, (ast.Name, ast.Attribute)):
             name = node.id if isinstance(node, ast.Name) else node.attr
