@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import os
 import signal
+import socket
 import statistics
 import sys
 import threading
@@ -257,6 +258,31 @@ def test_weights_that_are_held_in_memory_outlive_a_trial_that_cannot_leave_in_ti
     monkeypatch.setattr(Coordinator, "_judge", wind_down_once_they_are_held)
     grid(train, [0])
     assert set(torch.load(FOLDER / "best.ckpt")) == {"weight", "bias"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of locks")
+def test_a_trial_that_holds_a_fixed_port_or_a_shared_lock_does_not_wait(
+    monkeypatch, tmp_path_factory
+):
+    outside = tmp_path_factory.mktemp("outside")
+
+    def train(parameters):
+        import fcntl
+
+        way = parameters["way"]
+        with (
+            socket.socket() as listener,
+            (outside / "lock" if way == "lock" else Path("lock")).open("w") as file,
+        ):
+            fcntl.flock(file, fcntl.LOCK_EX)
+            listener.bind(("127.0.0.1", 20_000 + os.getpid() % 10_000 if way == "port" else 0))
+            listener.listen()
+            for _ in range(2):
+                report(1, horizon=2)
+
+    pause_at((1,), monkeypatch)
+    grid(train, ["port", "lock", "its own"])
+    assert [len(starts_of(trial_id)) for trial_id in range(3)] == [1, 1, 2]
 
 
 class Host:

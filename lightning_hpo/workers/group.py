@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -26,6 +27,7 @@ from lightning_hpo.runtime.messages import (
     Wake,
 )
 from lightning_hpo.runtime.process_tree import kill_tree
+from lightning_hpo.workers.exclusive import holds_something_exclusive
 from lightning_hpo.workers.launchers import Launched
 
 _SECONDS_FOR_OTHER_RANKS = 30.0  # to finish their own code after the first rank has
@@ -117,9 +119,17 @@ class ProcessGroup:
             return Ended(Outcome.MISCONFIGURED, TRAINS_TWICE)
         # A rank that never reports would sit out a pause in a collective, which times out.
         reporting = {each.hello.rank for each in self._members if each.reports}
-        if report.unit == "report" and len(reporting) < self.role.ranks:
+        has_silent_ranks = report.unit == "report" and len(reporting) < self.role.ranks
+        if has_silent_ranks or self._would_block_others:
             return dataclasses.replace(report, can_pause=False)
         return report
+
+    @cached_property
+    def _would_block_others(self) -> bool:
+        """As at its first report."""
+        task = self.request.task
+        private = [task.project.working_directory, str(task.sweep_directory)]
+        return holds_something_exclusive(self.processes(), private)
 
     def died_unheard(self) -> int | None:
         """The rank of a process that died before it had connected."""
