@@ -99,7 +99,8 @@ class Sender:
         while True:
             names, opened = set(filter(_CHECKPOINT.fullmatch, files)), None
             with suppress(FileNotFoundError):
-                opened = {name: stack.enter_context(Path(files[name]).open("rb")) for name in names}
+                paths = {name: Path(files[name]) for name in names}
+                opened = {name: stack.enter_context(at.open("rb")) for name, at in paths.items()}
             # A listing that overlaps a save may have seen neither the old file nor the new.
             files = self._listing()
             if opened is not None and names == set(filter(_CHECKPOINT.fullmatch, files)):
