@@ -5,6 +5,7 @@ from __future__ import annotations
 import site
 import sys
 import sysconfig
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
@@ -13,13 +14,23 @@ LIBRARY_FOLDERS = (
     *site.getsitepackages(),
     site.getusersitepackages(),
 )
+# Also another environment's, which a `.pth` file or a cluster's module has put on the path.
+_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+
+
+@cache
+def is_users_file(name: str) -> bool:
+    """Whether it belongs neither to Python nor to an installed package."""
+    if name.startswith((*LIBRARY_FOLDERS, "<frozen")):
+        return False
+    return _PACKAGE_FOLDERS.isdisjoint(Path(name).parts)
 
 
 def is_users(module: ModuleType) -> bool:
     """Whether it is neither installed nor ours. A library installed as editable is the user's."""
     names = vars(module)
     path = names.get("__file__")
-    if not isinstance(path, str) or path.startswith(LIBRARY_FOLDERS):
+    if not isinstance(path, str) or not is_users_file(path):
         return False
     # Some of torch's modules have a bare name for their file.
     return Path(path).is_absolute() and names["__name__"].partition(".")[0] != "lightning_hpo"

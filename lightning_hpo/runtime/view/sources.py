@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-import site
 import sys
-import sysconfig
 import tempfile
 from collections import deque
 from collections.abc import Collection
 from enum import Enum, auto
 
+from lightning_hpo.core.installed import LIBRARY_FOLDERS
 from lightning_hpo.runtime.view.paths import is_within, is_within_any, listing, realpath
 from lightning_hpo.storage.journal import JOURNAL
 
 OUR_PACKAGE = realpath(os.path.join(__file__, "..", "..", ".."))
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-LIBRARIES = (*map(realpath, _INSTALLED), OUR_PACKAGE)
+LIBRARIES = (*map(realpath, LIBRARY_FOLDERS), OUR_PACKAGE)
 
 MOST_FILES, MOST_BYTES, _MOST_ENTRIES_SEEN = 3000, 50 * 2**20, 50_000
 _MOST_CONFIG_BYTES = 2**20  # a larger file is data

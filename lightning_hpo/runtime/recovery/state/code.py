@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from lightning_hpo.core.installed import is_users_file
 from lightning_hpo.runtime.recovery.state.nodes import (
     MISSING,
     Allowance,
@@ -25,7 +26,6 @@ from lightning_hpo.runtime.recovery.state.nodes import (
 )
 from lightning_hpo.runtime.recovery.state.ownership import (
     is_users_class,
-    is_users_file,
     is_users_module,
     is_without_state,
 )

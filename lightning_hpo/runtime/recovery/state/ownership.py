@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 import sys
-import sysconfig
 import types
 from functools import cache
-from pathlib import PurePath
 from typing import Any
+
+from lightning_hpo.core.installed import is_users_file
 
 # They show, record or carry the training, and none of their state flows back into it.
 _WITHOUT_STATE = re.compile(
@@ -25,19 +25,12 @@ _WITHOUT_STATE = re.compile(
     )(\.|$)""",
     re.VERBOSE,
 )
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _HEAP_TYPE, _NO_INSTANCES, _IMMUTABLE_TYPE = 1 << 9, 1 << 7, 1 << 8
 
 
 @cache
 def is_without_state(module: str) -> bool:
     return _WITHOUT_STATE.match(module) is not None
-
-
-@cache
-def is_users_file(name: str) -> bool:
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(PurePath(name).parts)
-    return not (is_installed or name.startswith((_STANDARD_LIBRARY, "<frozen")))
 
 
 def is_users_module(module: Any) -> bool:
