@@ -114,6 +114,21 @@ def written(folder, trials, space=None, about=None, **settings):
     )
 
 
+def confirmed(folder):
+    """Trial 0 is the baseline, and on fresh seeds the third best, trial 3, wins."""
+    scores = [2.0, *(1 + index / 10 for index in range(9))]
+    trials = [
+        {"parameters": {"a": 1 + index / 10}, "values": [score], "baseline": index == 0}
+        for index, score in enumerate(scores)
+    ]
+    fresh = {3: [1.0123, 1.0456], 1: [1.2123, 1.2789], 2: [1.3123, 1.3789], 0: [3.0123, 3.0456]}
+    candidates = [{"trial": trial, "scores": values} for trial, values in fresh.items()]
+    event = {"event": "confirm", "folder": "confirm", "seeds": [1, 2], "candidates": candidates}
+    written(folder, trials, {"a": UNIT})
+    (folder / JOURNAL / "0002.jsonl").write_text(encode(event | {"version": VERSION}) + "\n")
+    return folder
+
+
 def huge(folder, trials=5000, dimensions=6, epochs=20):
     """A quarter of the trials reach each later rung."""
     points = np.random.default_rng(0).uniform(1, 2, (trials, dimensions)).round(4).tolist()

@@ -161,6 +161,13 @@ def test_ties_and_spikes(curves, kinds):
     assert [doubt.kind for doubt in doubts(ranked(trials_of(*curves)))] == kinds
 
 
+def test_a_tie_takes_in_the_smooth_trials_between():
+    trials = trials_of(
+        WOBBLY, [0.636 + step / 1e5 for step in range(10)], [v - 0.01 for v in WOBBLY]
+    )
+    assert doubts(ranked(trials))[0].finding == "Trials 0, 1 and 2 cannot be told apart"
+
+
 def test_a_confirmation_holds_until_a_new_trial_leads():
     trials = trials_of([3], [2], [1], [2.5])
     trials[0].confirmed_place, trials[1].confirmed_place = 1, 0

@@ -4,6 +4,7 @@ import csv
 import html
 import json
 import math
+import re
 import shlex
 import shutil
 import subprocess
@@ -143,7 +144,9 @@ def test_no_token_reaches_the_page_and_the_command_still_runs(tmp_path):
     text = text_on_page(folder)
     assert [s for s in secrets if s in text + (folder / TABLE).read_text("utf-8")] == []
     assert "<title>train.py · sweep · 2001-09-0" in text
-    assert "fit --hf-token=[hidden] --wandb_key [hidden] -p [hidden]" in text
+    assert "fit --hf-token=[hidden] --wandb_key [hidden] -p [hidden]" in re.sub(
+        "</?span.*?>", "", text
+    )
     again = read_folder(folder).provenance.train_again
     assert again in text
     output = subprocess.check_output(again, shell=True, text=True)

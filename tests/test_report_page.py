@@ -10,6 +10,7 @@ from simulated import (
     SPACE,
     TRUTHS,
     bowl,
+    confirmed,
     header,
     hostile,
     huge,
@@ -254,6 +255,21 @@ def test_on_a_phone(tmp_path, show):
     page.tap("#parallel .for-touch")
     swipe_down_the_first_axis()  # now it only scrolls
     assert len(cells(page, "trial")) == 18
+
+
+@pytest.mark.parametrize("show", [PHONE], indirect=True)
+def test_after_confirm(tmp_path, show):
+    page = show(confirmed(tmp_path))
+    assert page.locator("#figures strong").all_inner_texts()[:2] == ["1.2", "2 lower"]
+    expect(page.locator("#advice")).to_contain_text("lie within 0.2 ")
+    assert cells(page, "trial")[:4] == ["3", "1", "2", "0"]
+    assert cells(page, "confirmed")[1:5] == ["1.2456", "1.3456", "3.029", ""]
+    lines = """cells => cells.map(cell => {
+        const range = document.createRange();
+        range.selectNodeContents(cell);
+        return new Set([...range.getClientRects()].map(box => box.top)).size;
+    })"""
+    assert set(page.locator("#confirmation td").evaluate_all(lines)) == {1}
 
 
 def test_a_real_sweep_with_failures(show):

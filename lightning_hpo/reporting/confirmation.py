@@ -22,6 +22,8 @@ class Confirmation(NamedTuple):
     title: str
     rows: list[list[str]]  # the first has the headings
     verdict: list[str]
+    means: dict[int, float]  # by trial; empty if the seeds made no difference
+    gain: Estimate | None = None  # of the best over the user's own configuration
 
 
 def describe_confirmation(state: SweepState) -> Confirmation | None:
@@ -40,7 +42,7 @@ def describe_confirmation(state: SweepState) -> Confirmation | None:
         rows.append(row)
     title = f"On {counted(len(state.confirmed.seeds), 'fresh seed')}"
     if state.confirmed.identical:
-        return Confirmation(title, rows, [_FIXED_SEED])
+        return Confirmation(title, rows, [_FIXED_SEED], {})
     verdict = _verdict(entries, own)
     verdict += [f"Trial {each.trial}: {each.problem}." for each in entries if each.problem]
     leader = ranked(state.trials)[0]
@@ -49,7 +51,8 @@ def describe_confirmation(state: SweepState) -> Confirmation | None:
     elif leader.confirmed_place:
         former = state.trials[entries[0].trial]
         verdict.append(f"Trial {former.id} can no longer win: {former.handicap}.")
-    return Confirmation(title, rows, verdict)
+    means = {each.trial: each.score.mean for each in entries if each.score}
+    return Confirmation(title, rows, verdict, means, own and entries[0].gain_over(own))
 
 
 def _verdict(entries: list[Candidate], own: Candidate | None) -> list[str]:

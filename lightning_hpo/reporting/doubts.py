@@ -59,9 +59,10 @@ def noise(trial: Trial) -> float:
 def _tie(scored: list[Trial]) -> Doubt | None:
     best = scored[0]
     rivals = [trial for trial in scored[1:] if trial.missing_runs == best.missing_runs]
-    tied = [t for t in rivals if t.loss - best.loss <= CLEAR_GAP * _noise_of_gap(best, t)]
-    if not tied:
+    close = [t for t in rivals if t.loss - best.loss <= CLEAR_GAP * _noise_of_gap(best, t)]
+    if not close:
         return None
+    tied = rivals[: rivals.index(close[-1]) + 1]  # with those between, however smooth their curves
     *others, last = (str(trial.id) for trial in (best, *tied))
     finding = f"Trials {', '.join(others)} and {last} cannot be told apart"
     gap = max(trial.loss for trial in tied) - best.loss

@@ -13,7 +13,7 @@ from lightning_hpo.reporting.html.analysis import Analysis
 from lightning_hpo.reporting.html.data import ReportData
 from lightning_hpo.reporting.html.failures import Cause, values_of
 from lightning_hpo.reporting.html.headline import figures
-from lightning_hpo.reporting.html.markup import Html, card, copyable, tag
+from lightning_hpo.reporting.html.markup import Html, card, command, copyable, tag
 from lightning_hpo.reporting.html.sections import view_label
 
 _MOST_TRIALS_LISTED = 12
@@ -60,7 +60,7 @@ def _best(report: ReportData) -> list[Html]:
     if provenance.train_again:
         content += [tag("h3", "To train it again"), copyable(provenance.train_again)]
     if provenance.stands_for:
-        content.append(tag("p", "That runs ", tag("code", provenance.stands_for), class_="note"))
+        content.append(tag("p", "That runs ", command(provenance.stands_for), class_="note"))
     if provenance.files:
         items = (
             tag("li", tag("code", name), f" {holds}") for name, holds in provenance.files.items()
@@ -72,7 +72,8 @@ def _best(report: ReportData) -> list[Html]:
 def _confirmation(report: ReportData) -> list[Html]:
     if report.confirmation is None:
         return []
-    title, (headings, *entries), verdict = report.confirmation
+    title, verdict = report.confirmation.title, report.confirmation.verdict
+    headings, *entries = report.confirmation.rows
     rows = [tag("tr", *(tag("th", text) for text in headings))]
     for trial, *cells in entries:
         first = tag("th", _trial_button(int(trial), trial))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from statistics import fmean
 from typing import NamedTuple
 
+from lightning_hpo.core.goal import loss_sign
 from lightning_hpo.core.text import counted
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.reporting.html.data import ReportData
@@ -18,10 +20,13 @@ class Figure(NamedTuple):
 
 
 def summary(report: ReportData) -> str:
-    states = Counter(map(report.status, report.trials))
+    trials = [trial for trial in report.trials if not trial.is_repeat]
+    states = Counter(map(report.status, trials))
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     parts = [f"{report.goal.capitalize()} {report.metric}"]
-    parts.append(f"{counted(len(report.trials), 'trial')}: {counts}" if counts else "no trials yet")
+    parts.append(f"{counted(len(trials), 'trial')}: {counts}" if counts else "no trials yet")
+    if len(trials) < len(report.trials):
+        parts.append(counted(len(report.trials) - len(trials), "repeat"))
     if not report.is_history:  # a history folder has no end
         parts.append(report.outcome or "still running, or cut off")
     return " · ".join(parts)
@@ -35,10 +40,10 @@ def figures(report: ReportData) -> list[Figure]:
     where = f"Trial {best.id}, at {report.describe(best, best.scored_step)}"
     if best.repeats:
         where = f"Trial {best.id}, as the mean of {counted(len(best.run_scores), 'run')}"
-    if best.confirmed_place is not None:
-        where += ", and the best on fresh seeds"
-    if (split := report.settings.split) != "validation":
-        where += f", on the {split} split"
+    if report.settings.split != "validation":
+        where += f", on the {report.settings.split} split"
+    if best.confirmed_place == 0 and report.confirmation and best.id in report.confirmation.means:
+        where += f"; the best on fresh seeds, with {report.confirmation.means[best.id]:.5g}"
     found = [Figure(f"Best {report.metric}", f"{best.score:.5g}", where), _gain(report, best)]
     return [figure for figure in (*found, _spent(report), _saved(report)) if figure]
 
@@ -51,16 +56,17 @@ def _gain(report: ReportData, best: Trial) -> Figure | None:
         return Figure(title, "unknown", "Your own configuration has no score")
     if own.state is not State.COMPLETED:
         return Figure(title, "unknown", "Your own configuration has not trained to its end")
-    if best.confirmed_place is not None:
-        return None  # the runs on fresh seeds have a better figure
-    if own.missing_runs != best.missing_runs:
-        return Figure(title, "unknown", "Your own configuration has had fewer runs")
-    if own.score == best.score:
+    gain, basis = own.loss - best.loss, f"Yours reached {own.score:.5g}"
+    if best.confirmed_place == 0 and report.confirmation and report.confirmation.gain:
+        gain, basis = report.confirmation.gain.mean, "The mean on fresh seeds"
+    elif own.missing_runs != best.missing_runs:
+        pairs = list(zip(own.run_scores, best.run_scores, strict=False))
+        gain = loss_sign(report.goal) * fmean(yours - its for yours, its in pairs)
+        basis = f"On the {counted(len(pairs), 'run')} that both had"
+    if best is own or gain == 0:
         return Figure(title, "none", "No trial beat your own configuration")
-    way = "higher" if report.goal == "maximize" else "lower"
-    return Figure(
-        title, f"{abs(best.score - own.score):.3g} {way}", f"Yours reached {own.score:.5g}"
-    )
+    is_higher = (gain > 0) == (report.goal == "maximize")
+    return Figure(title, f"{abs(gain):.3g} {'higher' if is_higher else 'lower'}", basis)
 
 
 def _spent(report: ReportData) -> Figure:

@@ -30,5 +30,11 @@ def card(id: str, title: str, note: str, *content: str) -> Html:
     return tag("section", heading, tag("p", note, class_="note") if note else "", *content, id=id)
 
 
+def command(text: str) -> Html:
+    """Lines break between its words, and not after an option's dashes."""
+    words = " ".join(tag("span", word, class_="word") for word in text.split(" "))
+    return tag("code", Html(words))
+
+
 def copyable(text: str) -> Html:
     return tag("div", tag("pre", text), tag("button", "Copy", class_="link"), class_="copyable")

@@ -40,6 +40,7 @@ def columns(report: ReportData) -> list[Column]:
     def ours(title: str, cells: list[Any]) -> Column:
         return Column(title, title, cells)
 
+    confirmed = report.confirmation.means if report.confirmation else {}
     optional = [
         ours("seconds", [round(trial.seconds + trial.overhead, 2) or None for trial in trials]),
         ours("data_fraction", [t.fraction if t.fraction < 1 else None for t in trials]),
@@ -51,6 +52,7 @@ def columns(report: ReportData) -> list[Column]:
         ours("trial", [trial.id for trial in trials]),
         ours("status", [report.status(trial) for trial in trials]),
         *(Column(name, "score", [s[i] for s in scores], goal) for i, (name, goal) in metrics),
+        *([ours("confirmed", [confirmed.get(t.id) for t in trials])] if confirmed else []),
         ours(
             f"best_{unit}", [report.position(trial, trial.scored_step) or None for trial in trials]
         ),

@@ -19,7 +19,7 @@ def more_budget(report: ReportData) -> Iterator[Advice]:
     best, size = report.best, report.space.size
     if best is None or not best.score or report.is_history or not report.varied:
         return
-    tried = [trial for trial in report.trials if trial.fraction == 1]
+    tried = [trial for trial in report.trials if trial.fraction == 1 and not trial.is_repeat]
     if size is not None and len({repr(trial.parameters) for trial in tried}) >= size:
         action = f"All {size} configurations were tried. Only other values can do better."
         yield Advice("budget-enough", "More budget would find nothing new", action)
@@ -30,7 +30,8 @@ def more_budget(report: ReportData) -> Iterator[Advice]:
         evidence = f"Of {counted(len(tried), 'trial')}, only {len(finished)} trained to the end."
         yield Advice("budget-more", "More budget is likely to pay", f"{evidence} {go_on}")
         return
-    gap = finished[_TOP - 1].loss - best.loss
+    losses = [trial.loss for trial in finished[:_TOP]]  # after `confirm`, in any order
+    gap = max(losses) - min(losses)
     share = gap / abs(best.score)
     size_of_gap = f"{gap:.2g} ({share:.1%})" if share < 1 else f"{gap:.2g}"
     evidence = f"The {_TOP} best full runs lie within {size_of_gap} of each other"

@@ -16,6 +16,7 @@ _BULK = 0.9  # the share of the trials whose scores set the scale
 _NEAR, _FAR = 0.15, 0.6  # from the leader, on that scale
 _FEWEST_TRIALS = 4
 _CHANCE = 0.02  # that any parameter has so many poor trials together by luck
+_DOMINANT = 0.5  # a share of importance; only one parameter can have more, so it is tested alone
 _LEAST_SHARE = 0.15  # of a range; to leave out less is not worth a change
 _MARGIN = 0.1  # of a range, kept beside the outermost good trial
 
@@ -26,11 +27,14 @@ def hopeless_values(analysis: Analysis) -> Iterator[Advice]:
         return
     # A trial that was good at any point counts as good, since it may have started slowly.
     good = {best.id}.union(*map(_good_trials, analysis.comparisons))
+    fit = analysis.importance.get(comparison)
     for parameter in analysis.report.varied:
         if not parameter.is_stated:
             continue
         trials = [trial for trial in comparison.scores if trial in parameter.positions]
-        chance = _CHANCE / len(analysis.report.varied)
+        chance = _CHANCE
+        if not fit or fit.shares.get(parameter, 0) <= _DOMINANT:
+            chance /= len(analysis.report.varied)
         evidence = _Evidence(parameter, comparison, trials, good.intersection(trials), chance)
         if isinstance(parameter.axis, NumericAxis):
             yield from evidence.poor_ends(parameter.axis)
