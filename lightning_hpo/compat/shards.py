@@ -32,7 +32,7 @@ def gather_weights(trainer: Trainer) -> dict[str, Any]:
     from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 
     options = StateDictOptions(full_state_dict=True, cpu_offload=True)
-    weights = get_model_state_dict(_outermost(trainer), options=options)
+    weights: dict[str, Any] = get_model_state_dict(_outermost(trainer), options=options)
     connector = copy.copy(trainer._checkpoint_connector)
     connector._get_lightning_module_state_dict = lambda: weights  # type: ignore[method-assign]
     return connector.dump_checkpoint(weights_only=True)

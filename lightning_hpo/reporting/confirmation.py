@@ -52,7 +52,8 @@ def describe_confirmation(state: SweepState) -> Confirmation | None:
         former = state.trials[entries[0].trial]
         verdict.append(f"Trial {former.id} can no longer win: {former.handicap}.")
     means = {each.trial: each.score.mean for each in entries if each.score}
-    return Confirmation(title, rows, verdict, means, own and entries[0].gain_over(own))
+    gain = None if own is None else entries[0].gain_over(own)
+    return Confirmation(title, rows, verdict, means, gain)
 
 
 def _verdict(entries: list[Candidate], own: Candidate | None) -> list[str]:

@@ -14,7 +14,8 @@ from pytorch_lightning.utilities import rank_zero_only
 def meet_through_file(rendezvous: str, rank: int, ranks: int) -> None:
     """Lightning and Fabric start no ranks of their own once they see these variables."""
     os.environ.update(LOCAL_RANK=str(rank), RANK=str(rank), WORLD_SIZE=str(ranks))
-    rank_zero_only.rank = rank  # it was read when Lightning was imported
+    # It was read when Lightning was imported.
+    rank_zero_only.rank = rank  # type: ignore[attr-defined]
     # Through a file and loopback, since torch's own store listens on every interface.
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ[variable] = "lo0" if sys.platform == "darwin" else "lo"

@@ -169,10 +169,11 @@ class Session:
         if self.is_silent:
             self._begin_training()
         values = logged.one_for_each_metric(value, (scoring.curve_names, *scoring.other_metrics))
-        horizon = horizon or scoring.horizon_epochs
+        length = horizon or scoring.horizon_epochs
+        horizon = integer(length, "horizon", least=1) if length else None
         self._loop_curve.append(values[0])
         step = len(self._loop_curve)
-        report = Report(values, step, integer(horizon, "horizon", least=1) if horizon else None)
+        report = Report(values, step, horizon)
         if isinstance(value, Mapping):
             report = dataclasses.replace(report, metrics=logged.numbers_in(value))
         self._returned.module = weights

@@ -28,7 +28,7 @@ def nearest_point(space: Space, parameters: Mapping[str, Any]) -> Array:
     for axis, (name, dimension) in enumerate(space.dimensions.items()):
         with suppress(KeyError, TypeError, ValueError, ArithmeticError):
             point[axis] = dimension.encode(values[name])
-    return np.nan_to_num(point, nan=0.5).clip(0, 1)
+    return np.asarray(np.nan_to_num(point, nan=0.5).clip(0, 1))
 
 
 def best_few(

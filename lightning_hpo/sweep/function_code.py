@@ -73,7 +73,7 @@ class _Walk:
         if isinstance(thing, (set, frozenset)):
             return sorted(repr(item) for item in thing if isinstance(item, (int, float, str)))
         if isinstance(thing, Mapping):
-            return _sample([item for item in thing.items() if item[0] not in _SWEEP_OPTIONS])
+            return list(_sample([item for item in thing.items() if item[0] not in _SWEEP_OPTIONS]))
         if isinstance(thing, type):
             if thing.__module__ not in self._modules:
                 return []

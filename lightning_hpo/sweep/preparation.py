@@ -62,7 +62,7 @@ def prepared(spec: SweepSpec, workers: Workers) -> Iterator[PreparedSweep]:
             spec = space_changes.with_own_changes(spec, state)
         has_scores = any(trial.values for trial in state.trials if trial.state is not State.FAILED)
         takes_changes = spec.accept_changes or not has_scores
-        old_code = folder and Project.open(folder / CODE, spec.shared_paths)
+        old_code = None if folder is None else Project.open(folder / CODE, spec.shared_paths)
         edited = resuming.edited_files(old_code, spec.file) if old_code else []
         config = spec.job.program.describe()
         if old_code and not takes_changes and resuming.names_same_program(old_code, spec.file):
@@ -180,7 +180,7 @@ def _header(
     sampler = describe(study.sampler, sampler_registry)
     if isinstance(size := getattr(study.sampler, "samples_in_all", None), int):
         sampler["num_samples"] = size  # a grid has no such option
-    assessor = study.assessor and describe(study.assessor, assessor_registry)
+    assessor = None if study.assessor is None else describe(study.assessor, assessor_registry)
     defaults = dict(checked.defaults)
     if path := spec.job.options.model_load_path:
         defaults["model_load_path"] = path

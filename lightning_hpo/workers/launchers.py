@@ -146,8 +146,13 @@ def reusing_servers() -> Iterator[None]:
         if _kept_servers.get() is None:
             kept: list[_Server] = []
             undo.callback(_kept_servers.reset, _kept_servers.set(kept))
-            undo.callback(lambda: [server.close() for server in kept])
+            undo.callback(_close_all, kept)
         yield
+
+
+def _close_all(servers: Sequence[_Server]) -> None:
+    for server in servers:
+        server.close()
 
 
 class _Server:

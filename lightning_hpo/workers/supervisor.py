@@ -153,10 +153,10 @@ class Supervisor:
         number = next(self._numbers)
         count, rendezvous = 1 if self._job.program.owns_its_process else ranks, None
         if count > 1:
-            rendezvous = Path(tempfile.gettempdir(), f"lightning-hpo-{secrets.token_hex(8)}")
-            self._rendezvous.append(rendezvous)
+            rendezvous = str(Path(tempfile.gettempdir(), f"lightning-hpo-{secrets.token_hex(8)}"))
+            self._rendezvous.append(Path(rendezvous))
         tickets = (Ticket(self._address, self._key, number, rank) for rank in range(count))
-        role = Role(gpus, ranks, rendezvous and str(rendezvous), is_spare)
+        role = Role(gpus, ranks, rendezvous, is_spare)
         self._groups[number] = ProcessGroup(role, list(map(self._launcher.launch, tickets)))
         return self._groups[number]
 

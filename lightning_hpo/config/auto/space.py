@@ -57,10 +57,10 @@ def choose_space(findings: Findings, metrics: Sequence[str]) -> dict[str, Range]
             if spec and not (compares_losses and _changes_loss(known, value, findings)):
                 space[name] = spec
     if not space:
-        known = ", ".join(numbers) or "none"
+        listed = ", ".join(numbers) or "none"
         raise ConfigError(
             "no option is a well-known hyper-parameter, such as `lr`, so name what to tune. "
-            f"Its numeric options are {known}."
+            f"Its numeric options are {listed}."
         )
     return dict(list(space.items())[:MOST_PARAMETERS])
 

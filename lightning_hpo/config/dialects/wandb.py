@@ -113,7 +113,7 @@ def _variable(match: re.Match[str]) -> str:
 
 def _for_grid(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """W&B's grid steps through a `q_uniform` from its minimum, and leaves out its maximum."""
-    result = {}
+    result: dict[str, Any] = {}
     for name, given in mapping(parameters).items():
         spec = {str(key).lower(): value for key, value in given.items()}
         with under(name):

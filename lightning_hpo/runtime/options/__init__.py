@@ -61,7 +61,7 @@ _ADAPTERS: dict[str, Adapter[CommandLine]] = {
     "tyro._backends._tyro_backend": for_tyro.adapt,
 }
 # For a script that was written for another tool's sweeps.
-_ADAPTERS_BY_TOOL: dict[str | None, dict[str, Adapter]] = {
+_ADAPTERS_BY_TOOL: dict[str | None, dict[str, Adapter[CommandLine]]] = {
     "hydra": {"hydra._internal.hydra": for_hydra.adapt_result},
     "nni": {"nni": for_nni.adapt},
     "wandb": {

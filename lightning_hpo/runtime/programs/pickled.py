@@ -184,8 +184,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if type(thing) is not ModuleType:  # such as torch.backends.cudnn
                 return importlib.import_module, (thing.__name__,)
         elif isinstance(thing, (type, FunctionType)):
-            if vars(sys.modules["__main__"]).get(thing.__name__) is thing:
-                self.from_main[thing.__name__] = thing
+            name = thing.__name__
+            if vars(sys.modules["__main__"]).get(name) is thing:
+                self.from_main[name] = thing
         elif _is_large_tensor(thing):
             layout = (thing.dtype, thing.storage_offset(), thing.size(), thing.stride())
             return _tensor_over, (self._bytes_of(thing), *layout)

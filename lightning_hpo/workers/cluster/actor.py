@@ -97,7 +97,7 @@ class SlotActor:
 
     def events(self) -> list[FromSlot]:
         """Waits for the next, so the caller also hears of this actor's death while it is idle."""
-        events = []
+        events: list[FromSlot] = []
         while not events or not self._events.empty():
             event = self._events.get()
             if isinstance(event, Exception):

@@ -30,7 +30,7 @@ def translated(data: Mapping[str, Any], home: Path, path: Path | None = None) ->
     theirs = {key: value for key, value in data.items() if key not in _OUR_KEYS}
     if list(theirs) == ["config"] and is_config_file(theirs["config"]):
         path = Path(find_file(theirs["config"], home))
-        theirs = load(path).data if path.is_file() else None
+        theirs = load(path).data if path.is_file() else {}
     elif ours:
         path = None  # with our keys, it is no part of the script's configs
     is_sweepers = bool(sweeper_of(theirs))

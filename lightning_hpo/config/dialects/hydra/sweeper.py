@@ -70,7 +70,7 @@ def _as_one(application: Application) -> Any:
     for each in application.configs():
         for key, value in each.items():
             try:
-                config = OmegaConf.merge(config, {key: value})
+                config.merge_with({key: value})
             except (OmegaConfBaseException, TypeError):  # another kind of value replaces it
                 config[key] = value
     for word in application.overrides:
