@@ -69,9 +69,11 @@ def steps_reported(result):
 
 def test_waiting_keeps_even_what_no_checkpoint_can(monkeypatch):
     pause_at((1, 3), monkeypatch)
-    for name, result in sweep(fit, ["a generator", "persistent workers"]).items():
-        assert result["curve"] == curve_alone(name)
-        assert steps_reported(result) == [1, 2, 3, 4]
+    names = ["a generator", "persistent workers"]
+    results = sweep(fit, names)
+    for name in names:
+        assert results[name]["curve"] == curve_alone(name)
+        assert steps_reported(results[name]) == [1, 2, 3, 4]
 
 
 def test_a_trial_that_is_let_go_goes_on_or_trains_again(monkeypatch, capsys):

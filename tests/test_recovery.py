@@ -187,4 +187,4 @@ def test_files_that_others_put_in_the_folder_stay():
     for path in notes:
         path.write_text("mine")
     sweep_here(budget=6)
-    assert all(path.read_text() == "mine" for path in notes)
+    assert {path.read_text() for path in notes} == {"mine"}

@@ -96,7 +96,9 @@ def test_a_sweep_that_the_first_release_began_is_still_scored_by_its_curves():
     here(lambda parameters: fit(parameters).lightning_module, num_samples=1)
     (journal,) = FOLDER.glob("journal/*.jsonl")
     journal.write_text(re.sub(r',"(function_digest|guide)":"\w+"', "", journal.read_text()))
-    for trial in here(last_loss, resume=True, accept_changes=True):
+    trials = here(last_loss, resume=True, accept_changes=True)
+    assert len(trials) > 1  # or the resumed sweep has scored none
+    for trial in trials:
         assert trial["metric_score"] == min(trial["curve"]) < trial["curve"][-1]
 
 
