@@ -70,7 +70,7 @@ def scores(results):
 
 
 @pytest.mark.parametrize("split", ["validation", "train", "test"])
-def test_each_split_is_scored_at_the_best_validation_epoch(split, one_thread, monkeypatch):
+def test_each_split_is_scored_at_the_best_validation_epoch(split, monkeypatch):
     monkeypatch.setitem(executor_registry, "own", OwnExecutor)
     section = {"parameters": RATES, "sampler": "grid", "split": split}
     ours, theirs = (
@@ -130,7 +130,7 @@ def test_earlier_statistics_in_the_output_directory_are_kept():
     assert [path.read_text() for path in Path("results").glob("*-*.json")] == ["earlier"]
 
 
-def test_data_comes_as_a_module_or_as_loaders(one_thread):
+def test_data_comes_as_a_module_or_as_loaders():
     from_config = scores(serially(config_for() | {"data": "models.Data"}))
     loaders = {"training_set": Data().train_dataloader(), "validation_set": Data().val_dataloader()}
     assert scores(serially(config_for() | {"data": "nowhere.Data"}, dataset=Data())) == from_config
