@@ -163,7 +163,11 @@ class AssessorCallback(MetricWatcher):
 
     def _end_run(self, trainer: Trainer, error: str | None) -> None:
         run, shared, self._run, self._shared = self._run, self._shared, None, None
-        state = State.FAILED if error else State.STOPPED if self.stopped else State.COMPLETED
+        state = State.COMPLETED
+        if error:
+            state = State.FAILED
+        elif self.stopped:
+            state = State.STOPPED
         self._is_alone &= state is not State.COMPLETED
         self._curve_is_for = private.batches_done(trainer)
         if run is not None and trainer.is_global_zero:

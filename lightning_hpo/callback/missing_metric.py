@@ -39,7 +39,8 @@ def may_come_later(trainer: Trainer, names: Sequence[str]) -> bool:
 
 def why_never_logged(trainer: Trainer, names: Sequence[str], has_validated: bool) -> str:
     logged, problem = _logged(trainer), f"The metric {names[0]!r} is never logged. "
-    if suffixed := _with_loader_suffix(trainer, names):
+    suffixed = _with_loader_suffix(trainer, names)
+    if suffixed:
         return problem + (
             "With several validation loaders, Lightning adds the loader's number to each name. "
             f"Did you mean {' or '.join(map(repr, suffixed))}?"

@@ -55,7 +55,8 @@ class SharedRuns:
 
     def catch_up(self) -> None:
         """Tell the assessor of the runs that have ended elsewhere. A killed run never ends."""
-        if (began := time.monotonic()) < self._next_look:
+        began = time.monotonic()
+        if began < self._next_look:
             return
         for name, trial in self._reader.news():
             if trial.state.ended and name not in self._heard:

@@ -75,7 +75,8 @@ def shorten_epochs(trainer: Trainer, fraction: float) -> None:
 
     def set_up_again() -> None:
         del loop.setup_data
-        if (whole := loop.max_batches) < math.inf:
+        whole = loop.max_batches
+        if whole < math.inf:
             trainer.limit_train_batches = max(round(whole * fraction), 1)
         elif trainer.max_steps <= 0:
             raise ConfigError(

@@ -52,7 +52,8 @@ def assemble(section: HyperoptSection) -> HyperoptExecutor:
     is_ours = issubclass(kind, CoordinatedExecutor)
     if metrics[1:] and not is_ours:
         raise ConfigError("several metrics need one of the built-in executors.", ("metric",))
-    if left := [key for key in _COORDINATED_KEYS if key in keys and not is_ours]:
+    left = [key for key in _COORDINATED_KEYS if key in keys and not is_ours]
+    if left:
         say(f"It is left to {kind.__name__} to honour {', '.join(left)}.")
     sampler = _sampler(section, knows_limits=is_ours)
     for name, value in (section.executor_options | {"assessor": assessor}).items():

@@ -27,7 +27,8 @@ def find_file(name: str, home: Path) -> str:
 
 def find_file_in_word(word: str, home: Path) -> str:
     """Likewise for a word of a command: `base.yaml`, `--config=base.yaml` or `@arguments.txt`."""
-    if (path := find_file(word, home)) != word:
+    path = find_file(word, home)
+    if path != word:
         return path
     match = re.fullmatch(r"(@|[^=]+=)(.+)", word)
     return match[1] + find_file(match[2], home) if match else word

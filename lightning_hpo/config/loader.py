@@ -116,7 +116,8 @@ def _load_yaml(path: Path, content: bytes, kind: type[_Loader] = _Loader) -> Doc
     try:
         _require_within_limits(content)
         loader = kind(content)
-        if (root := loader.get_single_node()) is None:
+        root = loader.get_single_node()
+        if root is None:
             return Document(path, None, lines, frozenset())
         _index(root, (), lines, uses := Counter[yaml.Node]())
         templates = _templates(root, uses)

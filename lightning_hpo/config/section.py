@@ -47,7 +47,8 @@ class HyperoptSection:
             if isinstance(space, dict) and "hpo" in space:  # one of AutoGL's config files
                 with under(spelling):
                     space = take_solver_space(space)
-            if error_in_file := _mistake_in(space):
+            error_in_file = _mistake_in(space)
+            if error_in_file:
                 raise ConfigError(document.explain(error_in_file), (spelling,))
         elif space is not None and is_foreign and (mistake := _mistake_in(space)):
             raise ConfigError(mistake.problem, (spelling, *mistake.key))

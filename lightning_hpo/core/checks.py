@@ -96,7 +96,8 @@ def integer(value: Any, key: str, least: float = -math.inf, most: float = math.i
 
 
 def boolean(value: Any, key: str) -> bool:
-    if (word := str(value).strip().lower()) not in BOOLEAN_WORDS:
+    word = str(value).strip().lower()
+    if word not in BOOLEAN_WORDS:
         raise ConfigError(f"expected true or false, got {value!r}.", (key,))
     return BOOLEAN_WORDS[word]
 

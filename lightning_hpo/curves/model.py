@@ -105,7 +105,8 @@ class CurveModel:
 
 def _as_curve(history: ArrayLike) -> Array:
     with suppress(TypeError, ValueError):
-        if (curve := np.asarray(history, float)).ndim == 1:
+        curve = np.asarray(history, float)
+        if curve.ndim == 1:
             return curve
     raise ValueError(f"A history must be a flat list of numbers, got {reprlib.repr(history)}.")
 
@@ -121,7 +122,8 @@ def _sound_points(scores: Array) -> tuple[Array, Array]:
 def _extrapolate(steps: Array, scores: Array, target: int) -> Forecast | None:
     steps, scores, scatter = _binned(steps, scores)
     # No family has a jump, as a learning-rate drop makes, so the curve starts afresh there.
-    if start := _last_jump(scores):
+    start = _last_jump(scores)
+    if start:
         if len(scores) - start < _FEWEST_POINTS:
             return Forecast(float(scores[-1]), float(scores[-1] - scores[start - 1]))
         origin = int(steps[start - 1])

@@ -58,7 +58,8 @@ class HyperoptExecutor(ABC):
             return float(
                 own[min(range(min(len(own), len(guide))), key=lambda i: self._loss(guide[i]))]
             )
-        if (score := self._find(eval_stats, split)) is None:
+        score = self._find(eval_stats, split)
+        if score is None:
             known = [name for each in (eval_stats or {}).values() for name in each]
             place = f"the {split} statistics of {self.output_feature!r}"
             raise ValueError(f"{self.metric!r} is not in {place}. {suggest(self.metric, known)}")

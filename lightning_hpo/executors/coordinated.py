@@ -223,7 +223,8 @@ class CoordinatedExecutor(HyperoptExecutor):
             torch_settings=_torch_settings(),
         )
         earlier = []
-        if (source := section.get("warm_start")) is not None:
+        source = section.get("warm_start")
+        if source is not None:
             earlier = earlier_trials(source, space, job.scoring.curve_names, settings)
         return SweepSpec(
             job=job,

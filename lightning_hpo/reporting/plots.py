@@ -57,7 +57,8 @@ def hyperopt_report(
         panels = [view.scatter(parameter, legend=True) for view in views.values()]
         charts[name] = Chart(report, parameter.name, panels, caution)
     paired = analysis.by_importance()[:_MOST_PAIRED]
-    if (main := analysis.main) and (panels := views[main].pairs(paired)):
+    main = analysis.main
+    if main and (panels := views[main].pairs(paired)):
         among = f"{main.when.capitalize()}, among {counted(len(main.scores), 'trial')}."
         charts[_PAIRS] = Chart(report, f"Mean {report.metric}", panels, [among])
     return [chart.save(folder / f"hyperopt_{name}.{suffix}") for name, chart in charts.items()]

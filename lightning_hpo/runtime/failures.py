@@ -25,7 +25,8 @@ def diagnose(error: BaseException, task: Task, accelerator: Accelerator) -> Ende
     output = TrialFiles(task.directory).output
     if isinstance(error, in_each("utilities.exceptions.SIGTERMException")):
         return Ended(Outcome.KILLED, "The process was sent SIGTERM.")
-    if trouble := disk_trouble(error, task.sweep_directory):
+    trouble = disk_trouble(error, task.sweep_directory)
+    if trouble:
         return Ended(Outcome.DISK_TROUBLE, str(trouble))
     if isinstance(error, FatalConfigError):
         return Ended(Outcome.FATAL, str(error))

@@ -58,7 +58,8 @@ def find(logged: Mapping[str, float], names: Sequence[str]) -> float | None:
 
 
 def require(logged: Mapping[str, float], names: Sequence[str], when: str) -> float:
-    if (value := find(logged, names)) is None:
+    value = find(logged, names)
+    if value is None:
         problem = (
             f"The metric {names[0]!r} is not logged {when}. {suggest(names[0], map(str, logged))}"
         )

@@ -136,13 +136,15 @@ class TrialCallback(MetricWatcher):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_epoch_end(trainer, pl_module)
         values = self._means.end_epoch(trainer)
-        if (missing := len(self.curve) - len(self._training_curve)) > 0:
+        missing = len(self.curve) - len(self._training_curve)
+        if missing > 0:
             self._training_curve += [self._training_value(values)] * missing
         self._let_checkpoints_save_at_the_end(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_end(trainer, pl_module)
-        if (score := self._training_score()) is not None:
+        score = self._training_score()
+        if score is not None:
             self._runs.log_score(trainer, score)
 
     def _training_value(self, values: dict[str, float]) -> float | None:

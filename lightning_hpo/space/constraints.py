@@ -39,7 +39,9 @@ class Constraints:
     """
 
     def __init__(self, given: Constraint | Sequence[Constraint] | None, space: Space) -> None:
-        listed = given if isinstance(given, (list, tuple)) else [] if given is None else [given]
+        if given is None:
+            given = []
+        listed = given if isinstance(given, (list, tuple)) else [given]
         self._tests = [each if callable(each) else _Expression(each, space) for each in listed]
         self.texts = [getattr(each, "__name__", None) or str(each) for each in listed]
         if self._tests and len(space):

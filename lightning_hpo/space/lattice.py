@@ -42,7 +42,8 @@ def _families(axes: Axes, conditions: Conditions) -> list[list[str]]:
     family_of = {name: {name} for name in axes}
     for name, own in conditions.items():
         for parent in (parent for condition in own for parent in condition.parents):
-            if (joined := family_of[parent]) is not family_of[name]:
+            joined = family_of[parent]
+            if joined is not family_of[name]:
                 joined |= family_of[name]
                 family_of.update(dict.fromkeys(family_of[name], joined))
     families: dict[int, list[str]] = {}

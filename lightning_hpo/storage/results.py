@@ -149,7 +149,8 @@ def _result(trial: Trial, state: SweepState) -> dict[str, Any]:
         result["baseline"] = True
     if trial.repeat is not None:
         result["runs"] = list(map(_run, trial.runs))
-    if candidate := next((each for each in candidates(state) if each.trial == trial.id), None):
+    candidate = next((each for each in candidates(state) if each.trial == trial.id), None)
+    if candidate:
         result["confirmed"] = candidate.as_result()
     if any(run.recovered for run in trial.runs):
         result["recovered"] = True

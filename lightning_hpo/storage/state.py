@@ -258,7 +258,8 @@ class SweepState:
         trial.requirements = read_requirements(settings.require) if settings.require else ()
         trial.repeat = self.repeat
         trial.is_score_returned = bool(self.trials) and self.trials[0].is_score_returned
-        if (first := Origin(**event.origin or {}).repeat_of) is not None:
+        first = Origin(**event.origin or {}).repeat_of
+        if first is not None:
             self.trials[first].repeats.append(trial)
         self.trials.append(trial)
         self.details.append(TrialDetails())

@@ -50,7 +50,9 @@ class Agenda:
 
 def read_start_with(given: Any, space: Space) -> list[dict[str, Any]]:
     """A number may lie outside its range, since a log range cannot hold a weight decay of 0."""
-    entries = [given] if isinstance(given, Mapping) else [] if given is None else given
+    if given is None:
+        return []
+    entries = [given] if isinstance(given, Mapping) else given
     with under("start_with"):
         is_list = isinstance(entries, (list, tuple))
         if not (is_list and all(isinstance(each, Mapping) and each for each in entries)):

@@ -53,10 +53,12 @@ class Intake:
         return True
 
     def _next(self) -> _Entry | None:
-        if planned := self.agenda.take():
+        planned = self.agenda.take()
+        if planned:
             origin = Origin(True, given=dict(planned.parameters) if planned.is_partial else None)
             return _Entry(planned.parameters, origin, may_be_baseline=planned.may_be_baseline)
-        if drawn := self._state.search.proposals.draw():
+        drawn = self._state.search.proposals.draw()
+        if drawn:
             sample, fraction, passed_over = drawn
             return _Entry(self._adapt(sample), Origin(passed_over=passed_over), fraction)
         return None

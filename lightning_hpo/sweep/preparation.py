@@ -140,7 +140,8 @@ def _probes(spec: SweepSpec) -> list[dict[str, Any]]:
         for index in range(max(map(len, values.values()), default=0))
     )
     probes = [plain(space.with_integers(sample), ("hyperopt", "parameters")) for sample in samples]
-    if fraction_name := getattr(spec.sampler, "fraction_parameter", None):
+    fraction_name = getattr(spec.sampler, "fraction_parameter", None)
+    if fraction_name:
         probes.append({**probes[0], fraction_name: 0.5})
     if probes and (repeat := read_repeat(spec.settings.repeat)) and repeat.values:
         probes.append(probes[0] | repeat.values_at(0))
@@ -182,7 +183,8 @@ def _header(
         sampler["num_samples"] = size  # a grid has no such option
     assessor = None if study.assessor is None else describe(study.assessor, assessor_registry)
     defaults = dict(checked.defaults)
-    if path := spec.job.options.model_load_path:
+    path = spec.job.options.model_load_path
+    if path:
         defaults["model_load_path"] = path
     return SweepStarted(
         clock=time.time(),

@@ -37,7 +37,12 @@ def trial_config(config: Mapping[str, Any], seed: int | None) -> dict[str, Any]:
         k: v for k, v in mapping(config, "config").items() if k != "hyperopt" and v is not None
     }
     given.pop("seed_everything", None)
-    read = _command if "command" in given else _function if "function" in given else _model
+    if "command" in given:
+        read = _command
+    elif "function" in given:
+        read = _function
+    else:
+        read = _model
     return {"seed_everything": seed_of(config, seed), **read(given)}
 
 

@@ -64,7 +64,8 @@ class Retention:
             files.remove("best", keep=[trial.scored_step])
         for kind in _KINDS:
             self._sizes.pop((trial.id, kind), None)
-            if size := files.size(kind):
+            size = files.size(kind)
+            if size:
                 self._sizes[trial.id, kind] = size
 
     def prune(self, busy: Collection[int], is_over: bool = False) -> None:

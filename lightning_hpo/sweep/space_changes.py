@@ -92,7 +92,8 @@ def _earlier_value(
     name: str, spec: SweepSpec, state: SweepState, own_values: Mapping[str, Any]
 ) -> Any:
     for known in (spec.earlier_values, own_values, state.script_options):
-        if (key := option_named(name, known)) is not None:
+        key = option_named(name, known)
+        if key is not None:
             return known[key]
     advice = f"State it as `earlier_values: {{{name}: ...}}`"
     raise _refusal(f"the earlier trials' value of it is not known. {advice}", name)

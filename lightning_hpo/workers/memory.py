@@ -47,7 +47,8 @@ class MemoryGuard:
         self, sizes_mb: Mapping[int, float], is_waiting: Callable[[int], bool]
     ) -> tuple[int, bool] | None:
         """The trial to kill at once, and whether it is to blame. None if others are."""
-        if waiting := list(filter(is_waiting, sizes_mb)):
+        waiting = list(filter(is_waiting, sizes_mb))
+        if waiting:
             return max(waiting, key=sizes_mb.__getitem__), False
         largest, *others = sorted(sizes_mb, key=sizes_mb.__getitem__, reverse=True)
         if sizes_mb[largest] < _LEAST_FREE * self._host.total_mb:

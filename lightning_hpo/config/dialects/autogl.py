@@ -26,7 +26,8 @@ def translate(config: dict[str, Any], section: HyperoptSection) -> None:
     with under("hpo"):
         options = mapping(take(config, "hpo") or {})
         count = take(options, "max_evals")
-        if (name := take(options, "name")) is not None:
+        name = take(options, "name")
+        if name is not None:
             ours = keyword(name, sampler_registry, "name")
             section.set("sampler", counterpart("optimiser", name, ours, options), "name")
             count = _DEFAULT_EVALUATIONS if count is None else count

@@ -77,7 +77,8 @@ def _type_of(value: Any) -> str:
 def _sampler(spec: dict[str, Any]) -> dict[str, Any]:
     name = take(spec, "type") or "variant_generator"
     for key in ("random_state", "random_state_seed"):
-        if (seed := take(spec, key)) is not None:
+        seed = take(spec, key)
+        if seed is not None:
             spec["seed"] = seed
     known = str(name).strip().lower()
     if known in _NEAREST_SEARCHES:
@@ -90,21 +91,29 @@ def _sampler(spec: dict[str, Any]) -> dict[str, Any]:
 def _read_executor(executor: dict[str, Any], section: HyperoptSection) -> None:
     for key in _PLATFORM_KEYS:
         take(executor, key)
-    if (count := take(executor, "num_samples")) not in (None, -1):  # -1 is Ray's "no limit"
+    count = take(executor, "num_samples")
+    if count not in (None, -1):  # -1 is Ray's "no limit"
         section.set("num_samples", integer(count, "num_samples", least=1), "num_samples")
-    if (limit := take(executor, "time_budget_s")) is not None:
+    limit = take(executor, "time_budget_s")
+    if limit is not None:
         section.set("time_limit", duration(limit, "time_budget_s"), "time_budget_s")
-    if (count := take(executor, "max_concurrent_trials")) not in (None, "auto", 0):
+    count = take(executor, "max_concurrent_trials")
+    if count not in (None, "auto", 0):
         section.executor_options["num_workers"] = integer(count, "max_concurrent_trials", least=1)
-    if cpus := number(take(executor, key := "cpu_resources_per_trial") or 0, key, least=0):
+    key = "cpu_resources_per_trial"
+    cpus = number(take(executor, key) or 0, key, least=0)
+    if cpus:
         section.executor_options["cpus_per_trial"] = cpus
-    if (share := take(executor, key := "gpu_resources_per_trial")) is not None:
+    key = "gpu_resources_per_trial"
+    share = take(executor, key)
+    if share is not None:
         gpus = number(share, key, least=0)
         if gpus == 0:
             section.arguments["gpus"] = -1
         elif gpus >= 1 or _type_of(executor) == "ray":  # or else packing finds the share itself
             section.executor_options["gpus_per_trial"] = share
-    if scheduler := take(executor, "scheduler"):
+    scheduler = take(executor, "scheduler")
+    if scheduler:
         with under("scheduler"):
             _read_scheduler(_spec(scheduler), section)
 
@@ -116,7 +125,8 @@ def _read_scheduler(scheduler: dict[str, Any], section: HyperoptSection) -> None
     if name in _POPULATION_SCHEDULERS:
         raise lacking("scheduler", name, "async_hyperband, which runs as the assessor halving")
     section.default_sampler = "random"
-    if (ours := _SCHEDULERS[name]) is not None:
+    ours = _SCHEDULERS[name]
+    if ours is not None:
         section.set("assessor", counterpart("scheduler", name, ours, scheduler), "type")
 
 
@@ -129,7 +139,8 @@ def _read_optuna_executor(
         "sampler", counterpart("sampler", sampler, _OPTUNA_SAMPLERS[sampler], {}), "sampler"
     )
     pruner = keyword(take(executor, "pruner") or "none", _OPTUNA_PRUNERS, "pruner")
-    if (ours := _OPTUNA_PRUNERS[pruner]) is not None:
+    ours = _OPTUNA_PRUNERS[pruner]
+    if ours is not None:
         section.set("assessor", counterpart("pruner", pruner, ours, {}), "pruner")
     take(executor, "scheduler")  # Ray's, which Ludwig fills in and this executor passes over
     if isinstance(parameters := keys.get("parameters"), dict):

@@ -69,22 +69,28 @@ def translate(keys: dict[str, Any], section: HyperoptSection) -> None:
     for key in _SPACE_KEYS:
         section.set_space(take(keys, key), key)
     for key in _COUNT_KEYS:
-        if (count := take(keys, key)) is not None:
+        count = take(keys, key)
+        if count is not None:
             section.set("num_samples", integer(count, key, least=1), key)
     for key in _TIME_KEYS:
-        if (limit := take(keys, key)) is not None:
+        limit = take(keys, key)
+        if limit is not None:
             section.set("time_limit", duration(limit, key), key)
-    if (count := take(keys, "trialConcurrency")) is not None:
+    count = take(keys, "trialConcurrency")
+    if count is not None:
         section.executor_options["num_workers"] = integer(count, "trialConcurrency", least=1)
-    if (limit := take(keys, "maxTrialDuration")) is not None:
+    limit = take(keys, "maxTrialDuration")
+    if limit is not None:
         section.executor_options["trial_timeout"] = duration(limit, "maxTrialDuration")
     _read_gpus(keys, section)
-    if (assessor := take(keys, "assessor")) is not None:
+    assessor = take(keys, "assessor")
+    if assessor is not None:
         with under("assessor"):
             assessor = _assessor(assessor, section)
         section.set("assessor", assessor, "assessor")
     for key in ("tuner", "advisor"):
-        if (tuner := take(keys, key)) is not None:
+        tuner = take(keys, key)
+        if tuner is not None:
             with under(key):
                 sampler = _tuner(tuner, section)
             section.set("sampler", sampler, key)
@@ -180,6 +186,7 @@ def _algorithm(spec: Any, home: Path) -> Any:
     name = next(keys[key] for key in _NAME_KEYS if key in keys)
     if "classFileName" in keys:
         name = f"{Path(str(keys['classFileName'])).stem}.{name}"
-    if (folder := keys.get("codeDir", keys.get("codeDirectory"))) is not None:
+    folder = keys.get("codeDir", keys.get("codeDirectory"))
+    if folder is not None:
         sys.path.insert(0, str((home / Path(str(folder)).expanduser()).absolute()))
     return {**mapping(keys.get("classArgs") or {}, "classArgs"), "type": name}

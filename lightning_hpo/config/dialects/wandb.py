@@ -52,13 +52,16 @@ def translate(config: dict[str, Any], section: HyperoptSection) -> None:
         with under("parameters"):
             parameters = _for_grid(parameters)
     section.set("parameters", parameters, "parameters")
-    if (count := take(config, "run_cap")) is not None:
+    count = take(config, "run_cap")
+    if count is not None:
         section.set("num_samples", integer(count, "run_cap", least=1), "run_cap")
     for key in ("metric", "metrics"):
-        if metrics := take(config, key):
+        metrics = take(config, key)
+        if metrics:
             with under(key):
                 _read_metrics(metrics if isinstance(metrics, list) else [metrics], section)
-    if rule := take(config, "early_terminate"):
+    rule = take(config, "early_terminate")
+    if rule:
         with under("early_terminate"):
             options = {"type": rule} if isinstance(rule, str) else mapping(rule)
             if str(name := take(options, "type")).strip().lower() != "hyperband":

@@ -125,7 +125,8 @@ def _cause(cause: Cause, report: ReportData) -> Html:
         trials.append(" and more")
     values = []
     for parameter in report.varied or report.parameters:
-        if text := values_of(cause, parameter):
+        text = values_of(cause, parameter)
+        if text:
             is_blamed = cause.region is not None and cause.region.parameter == parameter.name
             pair = (tag("dt", parameter.name), tag("dd", text))
             values.append(tag("div", *pair, class_="blamed" if is_blamed else ""))

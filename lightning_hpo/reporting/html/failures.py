@@ -31,7 +31,8 @@ def causes(report: ReportData) -> list[Cause]:
     """The commonest first."""
     groups: dict[str, list[tuple[int, str]]] = {}
     for trial in report.trials:
-        if text := _what_went_wrong(trial, report.curve_metric):
+        text = _what_went_wrong(trial, report.curve_metric)
+        if text:
             groups.setdefault(without_numbers(text), []).append((trial.id, text))
     found = []
     for group in sorted(groups.values(), key=len, reverse=True)[:_MOST_CAUSES]:

@@ -77,7 +77,7 @@ def _spent(report: ReportData) -> Figure:
         for trial in report.trials:
             limits.charge(trial)
         spent = limits.spent
-    budget = f" of {budget:g}" if (budget := report.settings.budget) else ""
+    budget = f" of {report.settings.budget:g}" if report.settings.budget else ""
     detail = f"full trainings, in {_duration(report.seconds)}"
     return Figure("Training spent", f"{spent:.1f}{budget}", detail)
 

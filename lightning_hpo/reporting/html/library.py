@@ -29,7 +29,8 @@ def vega_script() -> str:
     except RuntimeError:  # there is no home
         return _bundle().decode()
     with suppress(OSError, ValueError):
-        if cached := path.read_bytes().decode():
+        cached = path.read_bytes().decode()
+        if cached:
             return cached
     script = _bundle()
     with suppress(OSError):

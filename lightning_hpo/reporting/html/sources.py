@@ -47,7 +47,8 @@ def read_folder(folder: Path, is_running: bool = False) -> ReportData:
         outcome=state.outcome,
         attempts=state.attempts,
     )
-    if confirmation := describe_confirmation(state):
+    confirmation = describe_confirmation(state)
+    if confirmation:
         verdict = list(map(secrets.hide_in_error, confirmation.verdict))
         report.confirmation = confirmation._replace(verdict=verdict)
     report.provenance = read_provenance(folder, state, report.best)

@@ -47,7 +47,8 @@ class SweepProgress:
         self.seconds = max(self.seconds, event.time)
         if isinstance(event, TrialEvent):
             self._changed.add(event.trial)
-            if (first := self.trials[event.trial].origin.repeat_of) is not None:
+            first = self.trials[event.trial].origin.repeat_of
+            if first is not None:
                 self._changed.add(first)
         elif isinstance(event, SpaceChanged):
             self._changed.update(range(len(self.trials)))

@@ -88,7 +88,8 @@ def _causes(results: list[Result]) -> list[str]:
         f"{len(group)} failed with {one_line(root_cause(group[0]['error']))}"
         for group in commonest[:_CAUSES_SHOWN]
     ]
-    if rest := sum(map(len, commonest[_CAUSES_SHOWN:])):
+    rest = sum(map(len, commonest[_CAUSES_SHOWN:]))
+    if rest:
         lines.append(f"{rest} failed in other ways.")
     return lines
 

@@ -81,7 +81,8 @@ class ScriptProgram(Program):
             self._run_python(target, session)
             return
         os.environ.update(environment_for(self.command, task.parameters, task.directory))
-        if code := subprocess.call([session.view.path(word) for word in words]):
+        code = subprocess.call([session.view.path(word) for word in words])
+        if code:
             raise CommandFailed(code)
 
     @contextmanager

@@ -23,7 +23,8 @@ class Demand:
     def read(
         cls, request: DeviceRequest, cpus: float | None, gpus: float | None, has_gpus: bool
     ) -> Demand:
-        if (ranks := request.per_trial) is None:
+        ranks = request.per_trial
+        if ranks is None:
             problem = "is -1, but nodes may differ. Give the number of devices for each trial."
             raise ConfigError(problem, ("trainer", "devices"))
         on_gpus = request.needs_gpu or (has_gpus and request.indices is None)

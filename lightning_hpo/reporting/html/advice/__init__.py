@@ -14,7 +14,8 @@ __all__ = ["Advice", "advise"]
 def advise(analysis: Analysis) -> list[Advice]:
     report = analysis.report
     failures = _failures(analysis)
-    if identical := list(curves.identical(report)):
+    identical = list(curves.identical(report))
+    if identical:
         return [*identical, *failures]
     found = [*failures, *edges.edges(analysis), *curves.still_improving(report)]
     found += curves.within_noise(report)
