@@ -158,6 +158,7 @@ def test_libraries_are_imported_ahead_unless_the_code_prepares_for_them():
     Path("train.py").write_text(
         "import os, sys, lightning_hpo\n"
         "ahead = ('iniconfig' in sys.modules) + 2 * ('sortedcontainers' in sys.modules)\n"
+        "del os.environ['WANDB_RUN_ID']\n"  # as the sweep does once a Trainer has its loggers
         "import iniconfig\nos.environ['MODE'] = 'quick'\nimport sortedcontainers\n"
         "lightning_hpo.report(ahead)"
     )

@@ -17,12 +17,16 @@ from typing import Any
 from lightning_hpo.core.installed import is_users
 
 _ALWAYS_SAFE = (*sys.stdlib_module_names, "lightning_hpo")
+# Lightning's seed, and the ids of the loggers' runs, change in every trial as it sets out.
+_PASSING_VARIABLES = ("PL_", "WANDB_RUN_ID", "WANDB_RESUME", "COMET_EXPERIMENT_KEY")
 
 
 def _preparations() -> tuple[Any, ...]:
     import torch
 
-    variables = {name: v for name, v in os.environ.items() if not name.startswith("PL_")}
+    variables = {
+        name: v for name, v in os.environ.items() if not name.startswith(_PASSING_VARIABLES)
+    }
     return variables, torch.get_default_dtype()
 
 
