@@ -42,9 +42,9 @@ def test_a_range_that_holds_the_best_or_has_no_limits_stays():
 
 
 def test_a_sweep_moves_its_range_and_keeps_it_when_it_resumes(capsys):
-    def sweep(budget):
-        keys = {"executor": "serial", "gpus": -1, "resume": True}
-        return tune(lambda values: -values["lr"], {"lr": RATE}, budget=budget, **keys)
+    def sweep(budget, **changes):
+        keys = {"executor": "serial", "gpus": -1, "resume": True, "earlier_values": {"idle": 0.3}}
+        return tune(lambda values: -values["lr"], {"lr": RATE} | changes, budget=budget, **keys)
 
     best = sweep(12).best_parameters["lr"]
     assert (
@@ -52,3 +52,8 @@ def test_a_sweep_moves_its_range_and_keeps_it_when_it_resumes(capsys):
         in capsys.readouterr().out
     )
     assert sweep(13).best_parameters["lr"] >= best > RATE["high"]
+    for budget in (14, 15):  # another parameter's change leaves it as it is
+        assert sweep(budget, idle=IDLE).best_parameters["lr"] >= best
+        assert "cannot win" not in capsys.readouterr().out
+    fixed = {"type": "float", "low": 1e-5, "high": 1e-3, "scale": "log"}
+    assert sweep(16, idle=IDLE, lr=fixed).best_parameters["lr"] <= 1e-3

@@ -111,7 +111,8 @@ class SweepState:
     spent: float | None = None  # full trainings; a history does not say
     outcome: Outcome | None = None  # None while it runs, or if it died
     spaces: list[Any] = field(default_factory=list)  # each that it has searched, in order
-    stated_space: Any = None  # the latest that the user gave
+    # The ranges that the sweep has moved by itself, by name, as the user stated them.
+    stated_ranges: dict[str, Any] = field(default_factory=dict)
     planned: Sequence[dict[str, Any]] = ()  # by the latest change of the space
     script_options: dict[str, Any] = field(default_factory=dict)  # those that are not tuned
     repeat: Repeat | None = None
@@ -184,8 +185,7 @@ class SweepState:
                 self._take_repeat(event)
                 self.began = self.began or event.clock
                 if not self.spaces:
-                    self.stated_space = event.hyperopt.parameters
-                    self.spaces.append(self.stated_space)
+                    self.spaces.append(event.hyperopt.parameters)
                 self.running.clear()
             case TrialRevised():
                 trial = self.trials[event.trial]
@@ -216,11 +216,22 @@ class SweepState:
         for trial in self.trials:
             trial.confirmed_place = ids.index(trial.id) if trial.id in ids else None
 
+    def _note_moved_ranges(self, event: SpaceChanged) -> None:
+        if not (isinstance(self.space, dict) and isinstance(event.parameters, dict)):
+            self.stated_ranges.clear()
+            return
+        for name, before in self.space.items():
+            if event.parameters.get(name) == before:
+                continue
+            if event.automatic:
+                self.stated_ranges.setdefault(name, before)
+            else:
+                self.stated_ranges.pop(name, None)
+
     def _change_space(self, event: SpaceChanged) -> None:
+        self._note_moved_ranges(event)
         self.spaces.append(event.parameters)
         self.planned, excluded = event.planned, set(event.excluded)
-        if not event.automatic:
-            self.stated_space = event.parameters
         if self.header is not None:
             settings = replace(self.settings, parameters=event.parameters)
             self.header = replace(self.header, hyperopt=settings)

@@ -20,13 +20,17 @@ from lightning_hpo.sweep.spec import SweepSpec
 
 
 def with_own_changes(spec: SweepSpec, state: SweepState) -> SweepSpec:
-    """A sweep that has widened its ranges goes on with them, until the user states others."""
-    is_as_stated = same_value(spec.settings.parameters, state.stated_space)
-    if not is_as_stated or same_value(state.space, state.stated_space):
+    """A range that the sweep has widened stays so, until the user states another in its place."""
+    stated = spec.settings.parameters
+    if not state.stated_ranges or not isinstance(stated, dict):
         return spec
-    settings = dataclasses.replace(spec.settings, parameters=state.space)
-    space = space_or_empty(state.space)
-    return dataclasses.replace(spec, settings=settings, parameters=state.space, space=space)
+    parameters = dict(stated)
+    for name, before in state.stated_ranges.items():
+        if same_value(stated.get(name), before):
+            parameters[name] = state.space[name]
+    settings = dataclasses.replace(spec.settings, parameters=parameters)
+    space = space_or_empty(parameters)
+    return dataclasses.replace(spec, settings=settings, parameters=parameters, space=space)
 
 
 def change_to(
