@@ -18,7 +18,7 @@ trainer.gradient_clip_val mixup_alpha l2_reg"""
 LEFT_ALONE = """seed data_seed epochs max_epochs max_steps val_split train_fraction fold
 num_workers min_lr warmup_lr final_lr lr_decay lr_patience kl_weight beta temperature margin
 loss_weight batch_size per_device_train_batch_size bn_momentum max_length
-num_classes image_size drop_last test.dropout"""
+num_classes image_size drop_last test.dropout use_dropout auto_lr cosine_min_lr"""
 
 
 def chosen(options, metric="val_acc", **seen):
@@ -41,11 +41,13 @@ def test_what_defines_the_task_is_left_alone():
     [
         ({"label_smoothing": 0.1}, {}),
         ({"l1_penalty": 0.1}, {}),
+        ({"model.kl.warmup_steps": 100}, {}),
         ({"weight_decay": 0.1}, {"optimizer": {"lr": [0.1], "weight_decay": [0.0]}}),
     ],
 )
 def test_a_term_of_the_loss_is_tuned_only_if_losses_are_not_compared(options, seen):
-    assert chosen(options, "val_loss", **seen) == chosen(options, "val_elbo", **seen) == ["lr"]
+    for metric in ("val_loss", "val_elbo", "val_lower_bound"):
+        assert chosen(options, metric, **seen) == ["lr"]
     assert chosen(options, "val_acc", **seen) == chosen(options, "val_mae", **seen) != ["lr"]
 
 
@@ -96,6 +98,11 @@ def test_auto_for_single_parameters():
         ({"val_acc": "maximize", "val_loss": "minimize"}, ["val_f1"], "val_acc, val_loss, val_f1"),
         ({}, ["val_mae", "val_r2"], "--metric with one of: val_mae, val_r2"),
         ({}, ["val_gap"], "Add --goal"),
+        ({"val_acc": "minimize"}, [], "Check their `mode`"),
+        ({}, ["val_neg_mse"], "Add --goal"),
+        ({}, ["loss/train", "loss/val", "loss/test"], ("loss/val", "minimize")),
+        ({}, ["Train_Loss", "Val_Loss", "Val_Acc"], ("Val_Loss", "minimize")),
+        ({}, ["acc_test", "loss_train"], ("loss_train", "minimize")),
         ({}, ["test_acc"], "no validation metric"),
     ],
 )

@@ -75,7 +75,9 @@ def implied_goal(metric: str) -> str | None:
     """By the metric's name. "dice_loss" and "loss/map" are losses."""
     words = set(re.findall(r"[a-z]+\d?", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", metric).lower()))
     words |= {word.rstrip("0123456789") for word in words}
-    return next((goal for goal, known in _WORDS.items() if words & set(known.split())), None)
+    goal = next((goal for goal, known in _WORDS.items() if words & set(known.split())), None)
+    may_be_negated = goal == "minimize" and "neg" in words and "loss" not in words  # `neg_mse`
+    return None if may_be_negated else goal
 
 
 def default_goal(default: str, metric: str, fix: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.findings import UNNAMED, Findings
 from lightning_hpo.core.goal import implied_goal
@@ -13,7 +15,14 @@ _COUNTERS = ("step", "global_step", "epoch")  # monitored to keep the latest few
 def choose_metric(findings: Findings, metric: str | None, goal: str | None) -> tuple[str, str]:
     """The metric and its goal, where the user has not given them."""
     metric = metric or _evident_metric(findings)
-    goal = goal or findings.monitors.get(metric) or implied_goal(metric)
+    monitored, implied = findings.monitors.get(metric), implied_goal(metric)
+    if goal is None and monitored and implied and monitored != implied:
+        # Lightning's `mode` is "min" unless it is given, whatever the metric.
+        raise ConfigError(
+            f"The script's checkpoints or early stopping {monitored} {metric}, but its name says "
+            f"to {implied} it. Check their `mode`, or say which is right with --goal."
+        )
+    goal = goal or monitored or implied
     if goal is None:
         what = "the number that the script reports" if metric == UNNAMED else metric
         raise ConfigError(f"Is {what} better high or low? Add --goal maximize or --goal minimize.")
@@ -45,4 +54,10 @@ def _of_validation(names: list[str]) -> list[str]:
 
 
 def _split_and_rest(name: str) -> tuple[str | None, str]:
-    return split_and_rest("val_" + name[5:] if name.startswith("eval_") else name)
+    """People also write `eval_loss`, `Val Loss` and `loss/val`."""
+    words = re.split(r"[_/ .-]", name.lower())
+    for index, word in enumerate(words):
+        split = "validation" if word == "eval" else split_and_rest(f"{word}_")[0]
+        if split is not None:
+            return split, "_".join(words[:index] + words[index + 1 :])
+    return None, name

@@ -15,7 +15,8 @@ from lightning_hpo.core.goal import implied_goal
 
 AUTO = "auto"
 MOST_PARAMETERS = 6
-_PLAIN_MEASURES = re.compile(r"err|mae|mse|mape|wer|cer|fid", re.IGNORECASE)
+_PLAIN_MEASURES = re.compile(r"(?<![a-z])(err(or)?|r?mse|mae|s?mape|wer|cer|fid)(?![a-z])")
+_OF_THE_LOSS = re.compile(r"(^|[._])(loss|criterion|objective|kl)[._]")
 _NOT_TRAINING = re.compile(r"(^|[._])(val|valid|validation|eval|test|predict|split|logger)[._]")
 
 
@@ -54,7 +55,8 @@ def choose_space(findings: Findings, metrics: Sequence[str]) -> dict[str, Range]
         }
         for name, value in _in_use(known, named, findings).items():
             spec = known.around(value, findings)
-            if spec and not (compares_losses and _changes_loss(known, value, findings)):
+            is_of_loss = _OF_THE_LOSS.search(name) or _changes_loss(known, value, findings)
+            if spec and not (compares_losses and is_of_loss):
                 space[name] = spec
     if not space:
         listed = ", ".join(numbers) or "none"
@@ -90,7 +92,7 @@ def _changes_loss(known: KnownOption, value: float, findings: Findings) -> bool:
 
 
 def _may_be_the_loss(metric: str) -> bool:
-    is_plain = _PLAIN_MEASURES.search(metric) and "loss" not in metric.lower()
+    is_plain = _PLAIN_MEASURES.search(metric.lower()) and "loss" not in metric.lower()
     return implied_goal(metric) != "maximize" and not is_plain
 
 

@@ -11,7 +11,10 @@ from typing import Any
 from lightning_hpo.core.findings import Findings
 
 Range = dict[str, Any]
-_PART = r"(?!min_|final_|end_|last_|warm|eta_|target_|ema_|swa_)(\w+_)?"  # as in `encoder_lr`
+# As in `encoder_lr`, but not a schedule's other rates.
+_PART = r"(?!(\w+_)?(min_|final_|end_|last_|warm|eta_|target_|ema_|swa_))(\w+_)?"
+# Such an option is a switch, even if it takes 0 and 1.
+_SWITCH = re.compile(r"(use|no|is|with|enable|disable|apply|auto|find|scale|log)_")
 _WARM_UP = r"(num_|n_|lr_)?warm_?up"
 
 
@@ -140,4 +143,7 @@ def last_part(name: str) -> str:
 
 
 def known_option(name: str) -> KnownOption | None:
-    return next((each for each in TABLE if re.fullmatch(each.spellings, last_part(name))), None)
+    part = last_part(name)
+    if _SWITCH.match(part):
+        return None
+    return next((each for each in TABLE if re.fullmatch(each.spellings, part)), None)
