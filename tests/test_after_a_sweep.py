@@ -91,6 +91,34 @@ def test_a_function_with_much_data_and_no_chance_in_it(monkeypatch, capsys):
     assert "--seed-option" in capsys.readouterr().out
 
 
+def test_a_seed_that_the_code_fixes_is_seen_although_its_runs_differ(capsys):
+    def train(parameters):
+        torch.manual_seed(parameters.get("seed", 0))
+        return torch.rand(1).item() + random.random() * 1e-9  # as on a GPU
+
+    confirm(tune(train, options(1), **QUICK))
+    assert "nothing is confirmed" in capsys.readouterr().out
+    results = confirm(tune(train, options(1), repeat={"seed": [0, 1]}, **QUICK), seeds=2)
+    fresh = [torch.rand(1, generator=torch.manual_seed(seed)).item() for seed in (1042, 1043)]
+    assert results[0]["confirmed"]["scores"] == pytest.approx(fresh, abs=1e-8)
+
+
+def test_a_winner_that_the_sweep_cut_short_gets_the_weights_of_a_whole_run():
+    def train(parameters):
+        model, x = torch.nn.Linear(1, 1), parameters["x"]
+        is_in_sweep = current_trial().seed == 42
+        for epoch in (1, 2):
+            model.bias.data.fill_(epoch)
+            loss = x if is_in_sweep else random.random() / 100 - x
+            is_cut_short = is_in_sweep and (x, epoch) == (1, 2)
+            report(float("nan") if is_cut_short else loss - epoch, horizon=2, weights=model)
+
+    first = tune(train, options(1, 0), start_with=[{"x": 1}], **QUICK)
+    assert [each["status"] for each in first] == ["completed", "stopped"]
+    assert confirm(first, seeds=2).best_parameters == {"x": 1}
+    assert torch.load(FOLDER / "best.ckpt")["bias"] == 2
+
+
 SCRIPT = """
 import argparse, os, random, time
 import lightning_hpo

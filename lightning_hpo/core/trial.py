@@ -129,6 +129,7 @@ class Trial:
     required_values: list[Mapping[str, float]] = field(default_factory=list)  # at each step
     repeat: Repeat | None = None
     repeats: list[Trial] = field(default_factory=list)  # the further runs of its configuration
+    torch_seed: int | None = None  # with which it really trained, if it was given a `seed`
     confirmed_place: int | None = None  # among those that were trained on fresh seeds; 0 is best
 
     @property
@@ -332,10 +333,15 @@ def note_returned_score(trial: Trial, trials: Sequence[Trial]) -> bool:
 
 
 def runs_are_identical(trials: Sequence[Trial]) -> bool:
-    """Whether each of these has had two whole runs, and they reported the very same values."""
+    """Whether each of these has had two whole runs, and all were the same run over again."""
     whole = [[run for run in t.runs if run.state is State.COMPLETED] for t in trials]
-    results = [[(run.values, run.run_score) for run in runs] for runs in whole]
-    return bool(results) and all(each[1:] and each[1:] == each[:-1] for each in results)
+    return bool(whole) and all(runs[1:] and all(map(_are_alike, runs, runs[1:])) for runs in whole)
+
+
+def _are_alike(one: Trial, other: Trial) -> bool:
+    """On a GPU, even runs with one seed differ in their values."""
+    share_a_seed = one.torch_seed is not None and one.torch_seed == other.torch_seed
+    return share_a_seed or (one.values, one.run_score) == (other.values, other.run_score)
 
 
 def _as_loss(value: float | None, goal: str) -> float:

@@ -12,9 +12,9 @@ from lightning_hpo.storage.state import SweepState
 
 _LEVEL = 0.95  # one-sided
 _FIXED_SEED = (
-    "The runs came out identical, so the code fixes its own seed, or draws no random numbers, and "
-    "nothing is confirmed. If it has an option for its seed, name that: --seed-option NAME "
-    "(in Python, seed_option=)."
+    "The runs came out identical or had one seed, so the code fixes its own seed, or draws no "
+    "random numbers, and nothing is confirmed. If it has an option for its seed, name that: "
+    "--seed-option NAME (in Python, seed_option=)."
 )
 
 

@@ -161,6 +161,7 @@ class Report:
     seconds: float = 0.0
     overhead: float = 0.0
     options: dict[str, Any] | None = None  # as a script has parsed them, with its first report
+    torch_seed: int | None = None  # as training began, whoever had set it
 
 
 @dataclass(frozen=True)

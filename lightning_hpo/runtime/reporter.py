@@ -19,6 +19,7 @@ class Reporter:
         self.is_stopped = False
         self.imports: ImportLog | None = None
         self.options: dict[str, Any] | None = None  # to go with the next report
+        self.torch_seed: int | None = None
         self._channel, self._accelerator, self._can_pause = channel, accelerator, can_pause
         self._overhead = 0.0
         self._lap_began = time.monotonic()
@@ -49,6 +50,7 @@ class Reporter:
         can_pause = report.can_pause and self._can_pause
         facts: dict[str, Any] = {"seconds": self._lap(), "overhead": overhead}
         facts["options"], self.options = self.options, None
+        facts["torch_seed"] = self.torch_seed
         self._channel.send(dataclasses.replace(report, can_pause=can_pause, **facts))
         verdict: Verdict = self._channel.receive(Verdict)
         self.is_stopped = verdict.decision is Decision.STOP

@@ -111,8 +111,14 @@ class Session:
 
     def _begin_training(self) -> None:
         self.before_training()
+        self._note_seed()
         if self.job.program.has_own_values:
             self.reporter.options = survey.plain_options(self.present_options())
+
+    def _note_seed(self) -> None:
+        """As early as we can tell that training begins, since validation may set another."""
+        if self.reporter.torch_seed is None and self.task.seed is not None:
+            self.reporter.torch_seed = torch.initial_seed()
 
     @property
     def awaits_test(self) -> bool:
@@ -150,6 +156,7 @@ class Session:
     def count_step(self) -> None:
         """An optimizer has taken a step. A Trainer that we follow counts its own batches."""
         if self._callback is None:
+            self._note_seed()
             self._loop_steps += 1
             self.reporter.show_progress(self._loop_steps)
 

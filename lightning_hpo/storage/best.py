@@ -21,7 +21,7 @@ import yaml
 from lightning_hpo.core.layers import versions
 from lightning_hpo.core.overrides import merged
 from lightning_hpo.core.text import say
-from lightning_hpo.core.trial import Trial
+from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.storage.files import replacing
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.storage.journal import JOURNAL
@@ -60,14 +60,15 @@ def write_best(
 ) -> None:
     """Call this before the statistics are written again. `config` is the sweep's own.
 
-    `spare_weights` are of another run of the winner, for when its own were not kept.
+    `spare_weights` are of a whole run of the winner, for when its own was cut short or not kept.
     """
     before = Receipt.read(folder)
     if winner is None:
         for name in (BEST_CONFIG, BEST_WEIGHTS):
             _set_aside(folder / name, before, "No trial has a score now")
         return
-    weights = saved_weights(folder, winner) or spare_weights
+    own = saved_weights(folder, winner)
+    weights = own if own and winner.state is State.COMPLETED else spare_weights or own
     text = _config_text(folder, winner, config)
     is_only_run = len(list((folder / JOURNAL).glob("*.jsonl"))) == 1
     is_same = before.is_for(winner) or (before.trial is None and is_only_run)

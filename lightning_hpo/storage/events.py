@@ -141,6 +141,7 @@ class TrialReported(TrialEvent):
     # It went on from a checkpoint after a crash, although some state could not be checked.
     recovered: bool = _optional(False)
     required: dict[str, float] | None = _optional(None)  # the metrics that `require` names
+    torch_seed: int | None = _optional(None)  # of a run that was given a seed of its own
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -286,6 +286,7 @@ class SweepState:
         details.positions.append(position)
         details.times.append(event.time)
         trial.recovered |= event.recovered
+        trial.torch_seed = event.torch_seed
         if self.keeps_metrics and event.metrics is not None:
             details.metrics[trial.steps] = event.metrics
         if trial.id in self.running:

@@ -184,13 +184,16 @@ def _candidates(state: SweepState, top: int) -> list[Trial]:
 def _fresh_runs(state: SweepState, seed: int, count: int, seed_option: str | None) -> Repeat:
     """A sweep over folds has them take turns, each as often as the others."""
     folds = dict(state.repeat.values) if state.repeat else {}
-    folds.pop(seed_option or "", None)
+    # The sweep's own seeds would only give its runs over again.
+    seeded = [name for name in folds if "seed" in name.lower()]
+    seeded += [] if seed_option is None else [seed_option]
+    folds = {name: values for name, values in folds.items() if name not in seeded}
     if state.repeat and folds:
         count = math.ceil(count / state.repeat.count) * state.repeat.count
     values = {n: list(itertools.islice(itertools.cycle(v), count)) for n, v in folds.items()}
     repeat = Repeat(count, values, first_seed=seed + MOST_RUNS, is_confirmation=True)
-    if seed_option is not None:
-        values[seed_option] = [repeat.seed_at(index) for index in range(count)]
+    for name in seeded:
+        values[name] = [repeat.seed_at(index) for index in range(count)]
     return repeat
 
 

@@ -272,6 +272,7 @@ class Coordinator:
         self._queue = [each for each in self._queue if each is not trial]
         if report.options:
             own_values.take_options(self._sweep, self._recorder, trial, report.options)
+        trial.torch_seed = report.torch_seed
         facts: dict[str, Any] = {
             "horizon": report.horizon,
             "can_pause": report.can_pause,
@@ -294,6 +295,7 @@ class Coordinator:
             decision=str(process.decision),
             metrics=report.metrics if trial.scored_step == trial.steps else None,
             recovered=report.recovered,
+            torch_seed=report.torch_seed,
             required=dict(trial.required_values[-1]) if trial.requirements else None,
             **facts,
         )

@@ -127,7 +127,7 @@ class Endings:
         advice = "If the code sets its own seed, name that option: `repeat: {seed: [0, 1, 2]}`."
         if repeat.values:
             advice = f"Does {', '.join(repeat.values)} reach the model?"
-        self._recorder.notify_once(f"The repeats report the very same values. {advice}")
+        self._recorder.notify_once(f"The repeats are the same run over again. {advice}")
 
     def _check_required_names(self, process: TrialProcess) -> None:
         """A metric that not even a whole run has logged is misspelt."""
