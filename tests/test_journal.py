@@ -48,7 +48,7 @@ def test_a_version_1_folder_gives_the_results_that_it_gave_then(journal):
     assert "state_dict" in torch.load(FOLDER / "best.ckpt")
 
 
-def test_a_version_1_folder_resumes(journal):
+def test_a_version_1_folder_resumes(journal, capsys):
     then, starts = saved_results(), len(events("start"))
     Path("sweep.yaml").write_text(Path("sweep.yaml").read_text().replace("budget: 4", "budget: 7"))
     assert main(["sweep", "sweep.yaml", "--gpus=-1", "--resume"]) == 0
@@ -57,6 +57,7 @@ def test_a_version_1_folder_resumes(journal):
         assert after["curve"][:1] == pytest.approx(before["curve"][:1], rel=0.02)
         assert before["status"] == "stopped" or after == before
     assert len(events("start")) > starts
+    assert "save that state" not in capsys.readouterr().out
 
 
 def test_a_journal_cut_at_any_byte_holds_its_whole_lines(journal):

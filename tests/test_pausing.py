@@ -182,8 +182,9 @@ def test_a_checkpoint_of_format_1_goes_on_if_that_is_accepted():
         )
         return trainer
 
-    with pytest.raises(UnfaithfulCheckpoint, match="format 1"):
+    with pytest.raises(UnfaithfulCheckpoint, match="format 1") as refusal:
         resume(False)
+    assert refusal.value.is_version_1
     saved = torch.load(path, weights_only=False)
     assert resume(True).global_step == saved["global_step"] * 6 // 5
     ((names, step, random_state),) = told

@@ -175,3 +175,25 @@ lightning_hpo.report(int(parser.parse_args().set.removeprefix("width:")))
 def test_a_command_is_needed(capsys):
     assert main(["tune", "--budget", "3"]) == 2
     assert "lightning-hpo tune -- python train.py" in capsys.readouterr().err
+
+
+def test_each_sweep_resumes_with_the_file_that_it_ran(capsys):
+    Path("train.py").write_text("""
+import argparse, lightning_hpo
+parser = argparse.ArgumentParser()
+parser.add_argument("--lr", type=float, default=0.1)
+lightning_hpo.report({"val_loss": parser.parse_args().lr}, horizon=1)
+""")
+
+    def tune(*options):
+        assert main(["tune", "--gpus=-1", "--workers=1", *options, "--", "python", "train.py"]) == 0
+        return capsys.readouterr().out
+
+    assert "lightning-hpo sweep results/train.yaml --gpus=-1 --workers=1\n" in tune("--dry-run")
+    edited = Path("results/train.yaml").read_text().replace("minimize", "maximize")
+    Path("results/train.yaml").write_text(edited)
+    assert "file is results/train.yaml" in tune("--dry-run", "--resume")
+    assert "file is results/train-2.yaml" in tune("--budget=1")
+    assert "file is results/train-2.yaml" in tune("--dry-run", "--resume")
+    assert len(saved_results(Path("results/train-2"))) == 1
+    assert Path("results/train.yaml").read_text() == edited

@@ -12,6 +12,7 @@ from typing import Any
 
 from lightning_hpo.core.text import say
 
+MACHINE_OPTIONS = ("gpus", "gpu_memory_limit", "workers")
 _EXECUTE_OPTIONS = (
     "gpus",
     "gpu_memory_limit",
@@ -93,6 +94,9 @@ def given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]
 
 def _resume_command(file: Path, arguments: argparse.Namespace, folder: Path) -> str:
     words = [sys.executable, "-m", "lightning_hpo", "sweep", str(file)]
-    names = ("gpus", "gpu_memory_limit", "workers", "experiment_name", "random_seed")
-    words += [f"--{name.replace('_', '-')}={v}" for name, v in given(arguments, names).items()]
+    words += as_flags(arguments, (*MACHINE_OPTIONS, "experiment_name", "random_seed"))
     return shlex.join([*words, "--resume", str(folder)])
+
+
+def as_flags(arguments: argparse.Namespace, names: Sequence[str]) -> list[str]:
+    return [f"--{name.replace('_', '-')}={v}" for name, v in given(arguments, names).items()]

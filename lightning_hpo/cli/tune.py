@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import itertools
 import shlex
 from pathlib import Path
 from typing import Any
 
-from lightning_hpo.cli.sweep import add_running_options, execute_options, given, run_file
+from lightning_hpo.cli.sweep import (
+    MACHINE_OPTIONS,
+    add_running_options,
+    as_flags,
+    execute_options,
+    given,
+    run_file,
+)
 from lightning_hpo.core.arguments import python_target
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.text import say
@@ -46,6 +52,7 @@ def _tune(arguments: argparse.Namespace) -> int:
 def _write_and_run(arguments: argparse.Namespace) -> int:
     from lightning_hpo.config.dialects import hydra
     from lightning_hpo.config.sweep_file import SweepFile
+    from lightning_hpo.storage.folder import next_folder
     from lightning_hpo.sweep.resuming import folder_to_resume
 
     words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
@@ -60,8 +67,9 @@ def _write_and_run(arguments: argparse.Namespace) -> int:
     section = given(arguments, ("metric", "goal")) | limits
 
     folder = folder_to_resume(options.get("resume", False), parent, name)
-    file = folder and folder.with_name(f"{folder.name}.yaml")
-    if file is None or not _holds_command(file, words):
+    upcoming = next_folder(parent, name)
+    file = Path(f"{folder or upcoming}.yaml")  # a dry run leaves one for the upcoming folder
+    if not (arguments.resume and _holds_command(file, words)):
         data = {"command": words, "hyperopt": section | {"parameters": "auto"}}
         chosen = section  # where the command selects a sweeper's config, which has the space
         if "hyperopt" not in hydra.translated({"command": words}, Path()):
@@ -69,10 +77,12 @@ def _write_and_run(arguments: argparse.Namespace) -> int:
         file = _write(parent, name, _sweep_text(words, chosen, arguments.random_seed))
     say(f"The sweep file is {file}")
     if arguments.dry_run:
-        folder_given = given(arguments, ["output_directory"]).values()
-        rest = [f"--output-directory={each}" for each in folder_given]
+        rest = as_flags(arguments, (*MACHINE_OPTIONS, "output_directory"))
+        rest += [] if folder is None else [f"--experiment-name={name}", f"--resume={folder}"]
         say(f"To run it: {shlex.join(['lightning-hpo', 'sweep', str(file), *rest])}")
         return 0
+    if folder is None and file.stem != upcoming.name and arguments.resume in (None, True):
+        arguments.resume = str(parent / file.stem)  # which starts a sweep in that very folder
     return run_file(file, arguments, **section)
 
 
@@ -115,12 +125,11 @@ def _sweep_text(words: list[str], section: dict[str, Any], seed: int | None) -> 
 
 
 def _write(parent: Path, name: str, text: str) -> Path:
-    """Beside the folder that the sweep will get. A file that the user may have edited stays."""
-    from lightning_hpo.storage.folder import next_folder
+    """Under the name of a free folder, for `--resume` to find. Any other text there stays."""
+    from lightning_hpo.storage.folder import free_folders
 
-    folder = next_folder(parent, name)
-    for number in itertools.count(1):
-        file = parent / (f"{folder.name}.yaml" if number == 1 else f"{folder.name}.{number}.yaml")
+    for folder in free_folders(parent, name):
+        file = Path(f"{folder}.yaml")
         if not file.exists() or file.read_bytes() == text.encode():
             break
     try:

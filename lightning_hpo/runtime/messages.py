@@ -179,6 +179,7 @@ class Outcome(Enum):
     KILLED = auto()  # from outside, so perhaps through no fault of its own
     DISPLACED = auto()  # by a lost node, a faulty device or a neighbour; never its own fault
     UNFAITHFUL = auto()  # its checkpoint did not bring back all of its state
+    OLD_CHECKPOINT = auto()  # of format 1, which cannot be checked
     PREPARED_DATA = auto()  # and drew random numbers that the other trials will not draw
     MISCONFIGURED = auto()  # which ends the sweep, unless some other trial has worked
     FATAL = auto()  # which ends it in any case

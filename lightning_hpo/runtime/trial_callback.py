@@ -69,7 +69,8 @@ class TrialCallback(MetricWatcher):
                 on_restored = functools.partial(self._on_restored, trainer)
                 self._checkpointer.resume(path, fit_from, task.was_cut_off, on_restored)
         except UnfaithfulCheckpoint as error:
-            return Ended(Outcome.UNFAITHFUL, error.summary)
+            outcome = Outcome.OLD_CHECKPOINT if error.is_version_1 else Outcome.UNFAITHFUL
+            return Ended(outcome, error.summary)
         self._weights.flush()
         if self._has_left:
             return Ended(Outcome.LET_GO, stats=self._stats())

@@ -58,10 +58,14 @@ def create(parent: Path, name: str) -> Path:
 
 
 def next_folder(parent: Path, name: str) -> Path:
+    return next(free_folders(parent, name))
+
+
+def free_folders(parent: Path, name: str) -> Iterator[Path]:
     """Past the newest, so that the highest number is the newest even after some were deleted."""
     numbers = itertools.count(max(_numbered(parent, name), default=0) + 1)
     folders = (parent / (name if number == 1 else f"{name}-{number}") for number in numbers)
-    return next(folder for folder in folders if not os.path.lexists(folder))
+    return (folder for folder in folders if not os.path.lexists(folder))
 
 
 def newest(parent: Path, name: str) -> Path | None:

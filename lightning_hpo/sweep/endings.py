@@ -98,6 +98,11 @@ class Endings:
             self._recorder.notify_once(
                 f"{problem} Such trials train again from their start, unless you save that state."
             )
+        elif ended.outcome is Outcome.OLD_CHECKPOINT:
+            self._recorder.notify_once(
+                "The checkpoints of release 0.1.0 cannot be checked, so a trial that it paused "
+                "trains again from its start. To go on from them, set `trust_checkpoints: true`."
+            )
         trial_files(self._sweep.folder, trial.id).remove("resume")
         self._cut(trial, "Its checkpoint could not be used, so it trains again.", loses_work)
 

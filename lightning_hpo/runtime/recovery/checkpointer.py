@@ -37,11 +37,12 @@ class UnfaithfulCheckpoint(BaseException):
 
     Args:
         names: What differs or cannot be read, such as `model.history`.
+        is_version_1: Whether the checkpoint's format is the cause, and not the user's code.
     """
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], is_version_1: bool = False) -> None:
         super().__init__(list(names))
-        self.names = list(names)
+        self.names, self.is_version_1 = list(names), is_version_1
 
     @property
     def summary(self) -> str:
@@ -175,7 +176,7 @@ class Checkpointer:
         if self._trust:
             unreadable = []
         if unreadable and not accept_unreadable:
-            raise UnfaithfulCheckpoint(unreadable)
+            raise UnfaithfulCheckpoint(unreadable, is_version_1)
         _add_hyper_parameters(trainer, checkpoint)
         if is_version_1:
             self._require(lambda: version_1.restore(trainer, checkpoint, saved))
