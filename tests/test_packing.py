@@ -12,6 +12,7 @@ from lightning_hpo import ConfigError
 from lightning_hpo.core.errors import SweepError
 from lightning_hpo.runtime.placement import FoundGpus, Usage
 from lightning_hpo.workers.hardware import DeviceRequest, Host, Packer, parse_gpus
+from lightning_hpo.workers.hardware.concurrency import Concurrency
 
 
 def found(*free_mb):
@@ -286,3 +287,20 @@ def test_only_a_trial_that_fits_nowhere_fails(free_mb, trials, num_workers, limi
     most_mb = min(max(free_mb), limit_mb or 1e9)
     assert {t.id for t in machine.failed} == {t.id for t in trials if t.mb > most_mb}
     assert max((counts.total() for counts in machine.history), default=0) <= (num_workers or 16)
+
+
+def test_a_last_step_up_that_gains_too_little_does_not_empty_the_device():
+    concurrency, work, targets = Concurrency(), [], []
+    for now in range(60):
+        while len(work) != concurrency.target:
+            if len(work) < concurrency.target:
+                concurrency.start(len(work), now)
+                work.append(0)
+            else:
+                work.pop()
+                concurrency.stop(len(work), now, most=17)
+        for key in range(len(work)):
+            work[key] += len(work) ** -0.3
+            concurrency.observe(key, Usage(work[key], seconds=now), now, most=17)
+        targets.append(concurrency.target)
+    assert min(targets[targets.index(17) :]) >= 12

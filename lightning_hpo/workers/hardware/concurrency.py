@@ -151,7 +151,7 @@ class Concurrency:
         efficiency = median(efficiencies)
         more_pays = median(gains) >= _LEAST_GAIN and efficiency >= _LEAST_EFFICIENCY
         self._experiment, self._brief_stays = None, 0
-        self._is_doubling &= efficiency >= _DOUBLING_EFFICIENCY
+        self._is_doubling &= more_pays and efficiency >= _DOUBLING_EFFICIENCY
         if more_pays != (change > 0):
             self.target, self._goes_up = experiment.was, not self._goes_up
             self._rest()
