@@ -10,6 +10,7 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from lightning_hpo import ConfigError, SweepError, hyperopt
 from lightning_hpo.cli import main
+from lightning_hpo.config.dialects import hydra
 from lightning_hpo.config.sweep_file import opened
 from lightning_hpo.core.arguments import Command
 from lightning_hpo.space import read_space
@@ -215,6 +216,12 @@ def test_the_tune_command_takes_the_space_of_a_selected_sweeper():
     assert main(["tune", "--dry-run", "--budget=2", "--", *command]) == 0
     section = read("results/train.yaml").config["hyperopt"]
     assert (list(section["parameters"]), section["budget"]) == (["model"], 2)
+
+
+@pytest.mark.parametrize("words", ["fit -c a.yaml", "-model big", "-m big", "--config-name"])
+def test_another_scripts_flags_are_not_taken_for_hydras(words):
+    data = {"command": f"python train.py {words}"}
+    assert hydra.translated(data, Path()) == data
 
 
 def test_the_sweepers_first_release_is_read():

@@ -5,11 +5,11 @@ The script is read and not run, since importing it may take long or change the u
 
 from __future__ import annotations
 
-import argparse
 import ast
 import importlib.util
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,19 @@ from lightning_hpo.runtime.options.for_hydra import leaves
 
 _WITHOUT_PLUGIN = Path(__file__).with_name("without_plugin")
 _MOST_DEPTH = 10  # of defaults lists
+_VALUE_FLAGS = {
+    flag: f"config_{part}"
+    for part in ("name", "path", "dir")
+    for flag in (f"--config-{part}", f"-c{part[0]}")
+}
+
+
+@dataclass
+class _Flags:
+    multirun: bool = False
+    config_name: str | None = None
+    config_path: str | None = None
+    config_dir: str | None = None
 
 
 class Application:
@@ -27,14 +40,7 @@ class Application:
 
     def __init__(self, words: list[str]) -> None:
         self._script, start = _script_in(words)
-        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-        parser.add_argument("--multirun", "-m", action="store_true")
-        for flags in (("--config-name", "-cn"), ("--config-path", "-cp"), ("--config-dir", "-cd")):
-            parser.add_argument(*flags)
-        try:
-            self._flags, rest = parser.parse_known_args(words[start:])
-        except argparse.ArgumentError as error:
-            raise ConfigError(f"{error}.", ("command",)) from None
+        self._flags, rest = _split_flags(words[start:])
         self._program = words[:start] + [word for word in rest if word.startswith("-")]
         self.overrides = [word for word in rest if not word.startswith("-")]
         self._outside: list[dict[str, Any]] = []  # configs that Hydra does not know of
@@ -98,6 +104,20 @@ class Application:
         for group, name in choices.items():
             path = _config_file(primary.parent / group, name)
             yield from _with_defaults(path, primary.parent, choices, _MOST_DEPTH)
+
+
+def _split_flags(words: list[str]) -> tuple[_Flags, list[str]]:
+    """By whole names, since a script that is not Hydra's may have a `-c` or a `-model`."""
+    flags, rest, unread = _Flags(), [], iter(words)
+    for word in unread:
+        flag, equals, value = word.partition("=")
+        if word in ("--multirun", "-m"):
+            flags.multirun = True
+        elif flag in _VALUE_FLAGS:
+            setattr(flags, _VALUE_FLAGS[flag], value if equals else next(unread, None))
+        else:
+            rest.append(word)
+    return flags, rest
 
 
 def sweeper_of(config: Any) -> dict[str, Any]:
