@@ -115,8 +115,8 @@ def written(folder, trials, space=None, about=None, **settings):
 
 
 def confirmed(folder):
-    """Trial 0 is the baseline, and on fresh seeds the third best, trial 3, wins."""
-    scores = [2.0, *(1 + index / 10 for index in range(9))]
+    """Trial 0 is the baseline, and on fresh seeds trial 3 wins. Trial 9 has passed it since."""
+    scores = [2.0, *(1 + index / 10 for index in range(8)), 1.15]
     trials = [
         {"parameters": {"a": 1 + index / 10}, "values": [score], "baseline": index == 0}
         for index, score in enumerate(scores)

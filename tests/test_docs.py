@@ -49,6 +49,12 @@ def run(page, monkeypatch):
 def test_python_samples_run(page, monkeypatch):
     if page == "report.md":
         run_grid(config_for(epochs=1), categories(lr=[0.1, 0.2]), SerialExecutor)
+    if page == "tutorial.md":
+        monkeypatch.syspath_prepend(EXAMPLES)
+        digits = {"model": "digits.Classifier", "data": "digits.Digits"}
+        section = {"parameters": SPACE, "num_samples": 1, "executor": "serial"}
+        config = digits | {"trainer": {"max_epochs": 1, "logger": False}, "hyperopt": section}
+        hyperopt(config, experiment_name="train", gpus=-1)
     results = vars(run(page, monkeypatch)).get("results", [])
     assert [result["error"] for result in results if "error" in result] == []
 

@@ -262,6 +262,7 @@ def test_after_confirm(tmp_path, show):
     page = show(confirmed(tmp_path))
     assert page.locator("#figures strong").all_inner_texts()[:2] == ["1.2", "2 lower"]
     expect(page.locator("#advice")).to_contain_text("lie within 0.2 ")
+    expect(page.locator("#confirmation")).to_contain_text("Trial 9 has since scored better")
     assert cells(page, "trial")[:4] == ["3", "1", "2", "0"]
     assert cells(page, "confirmed")[1:5] == ["1.2456", "1.3456", "3.029", ""]
     lines = """cells => cells.map(cell => {

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lightning_hpo.core.ranking import ranked
+from lightning_hpo.core.ranking import ranked, ranked_by_score
 from lightning_hpo.core.student import t_quantile
 from lightning_hpo.core.text import counted
+from lightning_hpo.core.trial import Trial
 from lightning_hpo.storage.confirmation import Candidate, Estimate, candidates
 from lightning_hpo.storage.state import SweepState
 
@@ -51,9 +52,22 @@ def describe_confirmation(state: SweepState) -> Confirmation | None:
     elif leader.confirmed_place:
         former = state.trials[entries[0].trial]
         verdict.append(f"Trial {former.id} can no longer win: {former.handicap}.")
+    elif leader.id != state.baseline:  # which may have won from far behind
+        verdict += _newcomer(state, leader)
     means = {each.trial: each.score.mean for each in entries if each.score}
     gain = None if own is None else entries[0].gain_over(own)
     return Confirmation(title, rows, verdict, means, gain)
+
+
+def _newcomer(state: SweepState, winner: Trial) -> list[str]:
+    """A resumed sweep may pass the winner, and yet not the lucky score that was once the best."""
+    for trial in ranked_by_score(state.trials):
+        if trial is winner:
+            break
+        if trial.confirmed_place is None:
+            passed = f"Trial {trial.id} has since scored better than trial {winner.id}."
+            return [f"{passed} Confirm again to test it."]
+    return []
 
 
 def _verdict(entries: list[Candidate], own: Candidate | None) -> list[str]:
