@@ -51,6 +51,7 @@ def test_confirm_moves_the_best_files_and_goes_on_from_its_runs(capsys):
     assert len(events("start", FOLDER / "confirm")) == 8
     resumed = tune(lucky, options(0, 1, 2, 9), start_with=[{"x": 9}], resume=True, **QUICK)
     assert resumed.best_parameters == {"x": 1}
+    assert confirm(resumed, top=1, seeds=3).best_parameters == {"x": 1}  # though 0 scored better
 
     (FOLDER / JOURNAL / "recipe.pickle").unlink()
     with pytest.raises(SweepError, match="--resume"):

@@ -175,10 +175,11 @@ def _candidates(state: SweepState, top: int) -> list[Trial]:
             chosen.append(trial)
     if not chosen:
         raise SweepError("No trial has a score, so there is nothing to confirm.")
-    own = None if state.baseline is None else state.trials[state.baseline]
-    if own and own.state is not State.FAILED and all(own is not each for each in chosen):
-        chosen.append(own)
-    return chosen
+    # An earlier confirmation's winner must be beaten on fresh seeds, not by lucky newcomers.
+    others = [trial for trial in state.trials if trial.confirmed_place == 0 and trial.can_win]
+    if state.baseline is not None and state.trials[state.baseline].state is not State.FAILED:
+        others.append(state.trials[state.baseline])
+    return list({trial.id: trial for trial in (*chosen, *others)}.values())
 
 
 def _fresh_runs(state: SweepState, seed: int, count: int, seed_option: str | None) -> Repeat:
