@@ -62,14 +62,25 @@ class Limits:
         needed = sum(map(self.share, stretches)) + max(reserves)
         return self.spent + needed + self.reserved <= self.budget + _ROUNDING
 
-    def fits_time(self, stretch: Stretch, owed: Sequence[Trial], time_left: float | None) -> bool:
-        """`owed` are the paused trials that must reach their ends."""
+    def fits_time(
+        self,
+        stretch: Stretch,
+        leader: Trial | None,
+        baseline: Trial | None,
+        time_left: float | None,
+    ) -> bool:
+        """`leader` and `baseline` are given if paused. The baseline must end whoever leads."""
         if time_left is None:
             return True
-        finishing = sum(self._seconds(Stretch(each, None, self.has_restarts)) for each in owed)
-        needed = max(
-            self._seconds(stretch._replace(until=None)), self._seconds(stretch) + finishing
-        )
+
+        def finishing(trial: Trial | None) -> float:
+            if trial is None or trial is stretch.trial:
+                return 0.0
+            return self._seconds(Stretch(trial, None, self.has_restarts))
+
+        if_it_leads = self._seconds(stretch._replace(until=None))
+        otherwise = self._seconds(stretch) + finishing(None if leader is baseline else leader)
+        needed = max(if_it_leads, otherwise) + finishing(baseline)
         return _TIME_MARGIN * needed < time_left
 
     @property

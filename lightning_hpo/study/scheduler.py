@@ -131,8 +131,7 @@ class Scheduler:
         if baseline := self._paused_baseline:
             others.append(Stretch(baseline, None, from_start=limits.has_restarts))
         is_leader = trial is not None and trial is state.frontrunner and not trial.is_provisional
-        owed = {each.id: each for each in (leader, baseline) if each and each is not trial}
-        if not (is_leader or limits.fits_time(stretch, list(owed.values()), time_left)):
+        if not (is_leader or limits.fits_time(stretch, leader, baseline, time_left)):
             return False
         return limits.fits_budget([stretch, *others], leader)
 
