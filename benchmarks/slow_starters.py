@@ -26,6 +26,7 @@ class Task:
     points: np.ndarray
     time: np.ndarray
     rng: np.random.Generator
+    warm_ups: np.ndarray | None = None  # where each run's ends, if a Trainer's scheduler would tell
 
     def setting(self, index: int) -> np.ndarray:
         return self.points[:, [index]]
@@ -50,7 +51,8 @@ class Task:
 def tuned_warmup(task: Task) -> np.ndarray:
     """A long warm-up starts slowly, but makes a high learning rate safe."""
     rate, warmup = task.setting(0), task.setting(1)
-    ramp = np.minimum(task.time / (0.02 + 0.5 * warmup), 1) ** 2
+    task.warm_ups = 0.02 + 0.5 * warmup
+    ramp = np.minimum(task.time / task.warm_ups, 1) ** 2
     progress = 150 * 10 ** (rate - 1) * np.cumsum(ramp, axis=1) / task.time.size
     floor = 0.1 + 0.15 * (0.3 + rate) * (1 - warmup) + 0.1 * task.bowl(2)
     return task.descent(floor * task.luck(0.03), progress)
@@ -129,7 +131,10 @@ def write_tables(folder: Path, seed: int = 0) -> None:
     rng = np.random.default_rng(seed)
     for name, (formula, dims, steps, is_accuracy) in TABLES.items():
         points = rng.random((CONFIGURATIONS, dims))
-        error = formula(Task(points, np.arange(1, steps + 1)[None] / steps, rng))
+        task, told = Task(points, np.arange(1, steps + 1)[None] / steps, rng), {}
+        error = formula(task)
+        if task.warm_ups is not None:
+            told["schedules"] = np.hstack([task.warm_ups, np.ones_like(task.warm_ups)])
         error = np.clip(error * rng.lognormal(0, 0.015, error.shape), 0, 0.99)
         np.savez_compressed(
             folder / f"{name}.npz",
@@ -139,6 +144,7 @@ def write_tables(folder: Path, seed: int = 0) -> None:
             names=[f"x{i}" for i in range(dims)],
             goal="maximize" if is_accuracy else "minimize",
             metric="accuracy" if is_accuracy else "loss",
+            **told,
         )
 
 

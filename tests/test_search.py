@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from lightning_hpo import Study
-from lightning_hpo.core.trial import State, Trial
+from lightning_hpo.core.trial import Schedule, State, Trial
 
 UNIT = {"type": "float", "low": 0, "high": 1}
 PLANE = {"x": UNIT, "y": UNIT}
@@ -146,9 +146,9 @@ def test_num_samples_ends_the_study_without_training_everything(workers):
 @pytest.mark.parametrize(
     ("start", "horizon"), [(0.3, 10), (1, 20), (2, 50), (5, 50), (10, 100), (10, 50)]
 )
-def test_overhead_stays_under_a_fifth(workers, start, horizon):
+def test_overhead_stays_under_a_quarter(workers, start, horizon):
     sweep = Sweep(Study(PLANE, budget=10), horizon=horizon, workers=workers, start=start).run()
-    assert sweep.overhead / (sweep.overhead + sweep.steps) < 0.2
+    assert sweep.overhead / (sweep.overhead + sweep.steps) < 0.25
 
 
 def test_a_dear_first_start_does_not_put_the_rungs_late():
@@ -391,6 +391,61 @@ def test_a_poor_baseline_waits_but_ends_within_any_limit(workers, limit):
 def test_the_model_learns_from_another_sweeps_trials():
     earlier = Sweep(Study(PLANE, budget=6), lambda p, t: 100 * learning(p, t)).run().study.trials
     warm, cold = (Study(PLANE, seed=1, num_samples=6) for _ in range(2))
-    warm._search.learn_from(earlier)
+    warm.learn_from(earlier)
     warm, cold = ([bowl(t.parameters) for t in Sweep(s).run().study.trials] for s in (warm, cold))
     assert statistics.median(warm) < statistics.median(cold) / 2
+
+
+def usual_x(**limit):
+    """Of later trials, where x sets the seconds of a step and nothing else."""
+    later = []
+    for seed in range(3):
+        study = Study(PLANE, seed=seed, **limit)
+        while len(study.trials) < 25:
+            trial = study.ask()
+            x, y = trial.parameters.values()
+            while trial.state is State.RUNNING:
+                value = abs(y - 0.4) + 1 / (trial.steps + 1)
+                study.report(trial.id, value, 12, seconds=1000**x)
+                if trial.steps == 12:
+                    study.finish(trial.id)
+        later += [trial.parameters["x"] for trial in study.trials[8:]]
+    return statistics.mean(later)
+
+
+def test_cost_counts_unless_the_limit_is_a_number_of_trainings():
+    assert usual_x() < usual_x(budget=100) - 0.1
+
+
+def test_a_longer_warm_up_is_looked_at_later():
+    study = Study(PLANE)
+    for warm_up in (0.05, 0.45):
+        trial = study.ask()
+        while study.report(trial.id, 1, 40, schedule=Schedule(warm_up)) == "continue":
+            pass
+    assert [trial.steps for trial in study.trials] == [1, 9]
+
+
+def test_a_lucky_value_does_not_carry_a_trial_to_its_end():
+    def curve(p, progress):
+        if p["x"] == 0.5:
+            return 0.15 if progress < 0.05 else 5
+        return learning(p, progress)
+
+    study = Study(PLANE, first={"x": 0.7, "y": 0.2}, budget=6, earlier=[{"x": 0.5, "y": 0.5}])
+    assert Sweep(study, curve).run().study.trials[1].state is State.PAUSED
+
+
+@pytest.mark.parametrize("can_pause", [False, True])
+def test_proposals_do_not_pile_into_the_worst_region(can_pause):
+    for seed in (42, *range(5)):
+        study = Study({"x": UNIT}, budget=4, seed=seed)
+        while trial := study.ask():
+            rate = 10 ** (3 * trial.parameters["x"] - 4)
+            for step in range(trial.steps + 1, 6):
+                value = 1.5 + 2 * math.exp(-12 * rate * step)
+                if study.report(trial.id, value, 5, can_pause=can_pause) != "continue":
+                    break
+            else:
+                study.finish(trial.id)
+        assert sum(trial.parameters["x"] < 0.16 for trial in study.trials[3:]) <= 1

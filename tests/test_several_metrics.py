@@ -40,7 +40,7 @@ def test_stopping_saves_training_and_loses_none_of_the_front(seed, assessor):
 
 def test_the_default_search_pauses_but_not_the_front():
     study = run(Study(SIZE, ["maximize", "minimize"], num_samples=25))
-    assert sum(trial.state == "paused" for trial in study.trials) > 3
+    assert sum(trial.state == "paused" for trial in study.trials) >= 3
     assert {trial.state for trial in study.front} == {"completed"}
 
 

@@ -21,7 +21,7 @@ from lightning_hpo import (
     RandomSampler,
     Study,
 )
-from lightning_hpo.core.trial import Decision, Plan, State
+from lightning_hpo.core.trial import Decision, Plan, Schedule, State
 from lightning_hpo.search.rungs import place_rungs
 from lightning_hpo.search.settings import SearchSettings
 from lightning_hpo.study.parts import never_finishes
@@ -222,10 +222,11 @@ def test_bad_calls_are_refused():
     ("plan", "start_cost", "steps"),
     [
         (Plan(1), 0.25, [1]),
-        (Plan(50), 0.25, [1, 4, 14, 30, 50]),
-        (Plan(50, earliest=20), 0.25, [20, 30, 50]),
+        (Plan(50), 0.25, [1, 4, 14, 35, 50]),
+        (Plan(50, earliest=20), 0.25, [20, 35, 50]),
+        (Plan(50, schedule=Schedule(drop=0.75)), 0.25, [1, 4, 14, 40, 50]),
         (Plan(50), 10, [33, 50]),
-        (Plan(40, reports_per_epoch=4), 0.25, [1, 4, 12, 24, 40]),
+        (Plan(40, reports_per_epoch=4), 0.25, [1, 4, 12, 28, 40]),
     ],
 )
 def test_rungs(plan, start_cost, steps):

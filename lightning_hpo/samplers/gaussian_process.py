@@ -38,13 +38,20 @@ class Kernel:
         return cls(unordered, np.full(len(unordered), _USUAL_SCALE * math.sqrt(len(unordered))))
 
     def __call__(self, first: Array, second: Array) -> Array:
-        inverse = np.where(self.unordered, 0, 1 / self.scales)
+        """(1 + r + r² / 3) exp(−r), in place, since new arrays would take most of the time."""
+        inverse = np.where(self.unordered, 0, math.sqrt(5) / self.scales)
         left, right = first * inverse, second * inverse
-        squared = (left**2).sum(1)[:, None] + (right**2).sum(1) - 2 * left @ right.T
+        values: Array = -2 * left @ right.T
+        values += (left**2).sum(1)[:, None]
+        values += (right**2).sum(1)
         for dim in np.flatnonzero(self.unordered):
-            squared += (first[:, [dim]] != second[:, dim]) / self.scales[dim] ** 2
-        distance = np.sqrt(5 * np.abs(squared))
-        return np.asarray((1 + distance + 5 / 3 * squared) * np.exp(-distance))
+            values += (first[:, [dim]] != second[:, dim]) * (5 / self.scales[dim] ** 2)
+        distance = np.sqrt(np.abs(values, out=values))
+        values *= 1 / 3
+        values += distance
+        values += 1
+        values *= np.exp(np.negative(distance, out=distance), out=distance)
+        return values
 
     def tuned(self, points: Array, targets: Array, freely: bool = False) -> Kernel:
         """The likeliest kernel, under log-normal priors around this one.
@@ -124,8 +131,12 @@ class Posterior:
 
     def _covariance(self, points: Array, covariates: Array) -> Array:
         prior = self._prior
-        linear = np.outer(prior.slope_variance * covariates, self._covariates)
-        return prior.variance * self._kernel(points, self._points) + linear + prior.offset_variance
+        covariance = self._kernel(points, self._points)
+        covariance *= prior.variance
+        covariance += prior.offset_variance
+        if prior.slope_variance:
+            covariance += np.outer(prior.slope_variance * covariates, self._covariates)
+        return covariance
 
 
 def one_thread() -> AbstractContextManager[Any]:

@@ -20,12 +20,19 @@ def sizes_of(space: Space) -> Array:
     return np.array([float(each.size or np.inf) for each in space.dimensions.values()])
 
 
-def spread(space: Space, index: int, size: int, seed: int, generator: np.random.Generator) -> Array:
+def spread(
+    space: Space,
+    index: int,
+    size: int,
+    seed: int,
+    generator: np.random.Generator,
+    margin: float = _EDGE_WIDTH,
+) -> Array:
     """Random points. The first is number `index` in a series of Latin hypercubes of this size."""
     points = generator.random((_CANDIDATES, len(space)))
     cube, row = divmod(index, size)
     point = (_latin_hypercube(size, len(space), seed, cube)[row] + points[0]) / size
-    inner = _EDGE_WIDTH + (1 - 2 * _EDGE_WIDTH) * point
+    inner = margin + (1 - 2 * margin) * point
     points[0] = np.where(space.unordered, point, inner)
     return points
 
@@ -37,9 +44,11 @@ def around(space: Space, centres: Array, reach: Array, generator: np.random.Gene
     return np.where(redrawn, generator.random(centres.shape), near.clip(0, 1))
 
 
-def near_and_far(space: Space, best: Array, generator: np.random.Generator) -> Array:
+def near_and_far(
+    space: Space, best: Array, generator: np.random.Generator, furthest: float = 0.25
+) -> Array:
     """Candidates for a model to choose from."""
-    reach = generator.uniform(0.03, 0.25, (_CANDIDATES, 1))
+    reach = generator.uniform(0.03, furthest, (_CANDIDATES, 1))
     near = around(space, best[generator.integers(len(best), size=_CANDIDATES)], reach, generator)
     return space.snap(np.vstack([near, generator.random(near.shape)]))
 

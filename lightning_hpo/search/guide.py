@@ -9,6 +9,7 @@ import numpy as np
 from lightning_hpo.samplers.gaussian_process import Array
 from lightning_hpo.samplers.points import edge_penalty, near_and_far, next_to_failure, spread
 from lightning_hpo.samplers.ranks import representative
+from lightning_hpo.search.costs import CostModel
 from lightning_hpo.search.ladder import Ladder
 from lightning_hpo.search.model import OutcomeModel
 from lightning_hpo.search.rungs import opening_size
@@ -20,19 +21,30 @@ class ModelGuide:
     """Orders candidates by an optimistic bound on how they would end."""
 
     def __init__(
-        self, ladder: Ladder, model: OutcomeModel, space: Space, settings: SearchSettings
+        self,
+        ladder: Ladder,
+        model: OutcomeModel,
+        costs: CostModel,
+        space: Space,
+        settings: SearchSettings,
     ) -> None:
         self._ladder, self._model, self._space, self._settings = ladder, model, space, settings
+        self._costs = costs
 
     def __call__(self, seed: int, generator: np.random.Generator) -> Array:
         ladder, space, settings = self._ladder, self._space, self._settings
         count, opening = len(ladder.curves), opening_size(ladder.rungs[0].fraction, settings)
         if not self._model.can_predict or (count < opening and not self._model.is_warm):
-            return spread(space, count, opening, seed, generator)
-        candidates = near_and_far(space, self._model.favourites(settings.favourites), generator)
-        optimism = settings.proposal_optimism / math.sqrt(max(count / settings.opening, 1))
+            return spread(space, count, opening, seed, generator, settings.margin)
+        candidates = near_and_far(
+            space, self._model.favourites(settings.favourites), generator, settings.reach
+        )
+        optimism = settings.proposal_optimism / math.sqrt(
+            max(count / settings.full_optimism_until, 1)
+        )
         bound = self._model.predict_new(candidates).optimistic(optimism)
         bound += edge_penalty(space, candidates)
+        bound += self._costs.of_new(candidates)
         return candidates[np.lexsort((bound, self._next_to_failure(candidates)))]
 
     def _next_to_failure(self, candidates: Array) -> Array:

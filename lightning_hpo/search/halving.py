@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,7 @@ import numpy as np
 from lightning_hpo.core.pareto import holds_its_own
 from lightning_hpo.core.trial import Plan, State, Trial
 from lightning_hpo.samplers.gaussian_process import Array
+from lightning_hpo.search.costs import CostModel
 from lightning_hpo.search.ladder import Ladder
 from lightning_hpo.search.model import OutcomeModel
 from lightning_hpo.search.policy import Policy
@@ -31,16 +33,23 @@ class HalvingPolicy(Policy):
     pauses = True
 
     def __init__(
-        self, ladder: Ladder, model: OutcomeModel, trials: Sequence[Trial], settings: SearchSettings
+        self,
+        ladder: Ladder,
+        model: OutcomeModel,
+        costs: CostModel,
+        trials: Sequence[Trial],
+        settings: SearchSettings,
     ) -> None:
         self._ladder, self._model, self._trials, self._settings = ladder, model, trials, settings
+        self._costs = costs
         self._on_front: set[int] = set()  # may hold their own on several metrics
 
     def choices(self, can_add: bool) -> Iterator[Trial | None]:
         ladder = self._ladder
         yield from (self._trials[index] for index in sorted(ladder.unranked))
         first = ladder.rungs[0]
-        if can_add and len(first.passed) < opening_size(first.fraction, self._settings):
+        opening = opening_size(first.fraction, self._settings)
+        if can_add and len(first.passed) < self._settings.compared_first * opening:
             yield None
         yield from self._waiting_on_front()
         yield from self._by_price(can_add)
@@ -68,7 +77,7 @@ class HalvingPolicy(Policy):
             return None
         if trial.other_goals and holds_its_own(trial, self._trials):
             return None
-        if self._has_room(level, float(self._ranks(level, [trial.id])[0])):
+        if self._has_room(level, float(self._surcharges(level, [trial.id])[0])):
             return None
         return f"at {trial.curve_score:.4g}, it is less promising than most so far"
 
@@ -93,6 +102,8 @@ class HalvingPolicy(Policy):
 
     def _by_price(self, can_add: bool) -> Iterator[Trial | None]:
         settings, entered = self._settings, self._entered()
+        # With many workers, the best trial's own time to its end is what the result waits for.
+        discount = settings.leader_discount * math.sqrt(len(self._ladder.running) + 1)
         # An offer first holds its rung's least price, so that few rungs need to be predicted.
         offers: list[tuple[float, int, int | None]] = []
         if can_add:
@@ -100,8 +111,8 @@ class HalvingPolicy(Policy):
         for level, cut in enumerate(itertools.accumulate(self._cuts(), operator.mul)):
             count = entered[level + 1]
             if self._ladder.rungs[level].waiting:
-                price = (count + settings.head_start) * (1 + count / settings.crowd) * cut
-                offers.append((price, level, None))
+                price = (count + 1) * (1 + count / settings.crowd) * cut
+                offers.append((price / discount, level, None))
         heapq.heapify(offers)
         while offers:
             price, level, index = heapq.heappop(offers)
@@ -110,15 +121,14 @@ class HalvingPolicy(Policy):
             elif index is not None:
                 yield self._trials[index]
             else:
-                index, rank = self._most_promising(level)
-                if can_add or self._has_room(level, rank):
-                    price *= 1 + settings.rank_penalty * rank
-                    heapq.heappush(offers, (price, level, index))
+                surcharge, index = self._best_offer(level, discount)
+                if can_add or self._has_room(level, surcharge):
+                    heapq.heappush(offers, (price * discount * surcharge, level, index))
 
-    def _has_room(self, level: int, rank: float) -> bool:
+    def _has_room(self, level: int, surcharge: float) -> bool:
         """Whether the next rung has had less than its share of this one's trials."""
         here, there = self._entered()[level : level + 2]
-        return there * self._cuts()[level] * (1 + self._settings.rank_penalty * rank) <= here
+        return there * self._cuts()[level] * surcharge <= here
 
     def _entered(self) -> list[int]:
         """For each rung, the trials that have reached it or are about to."""
@@ -131,11 +141,20 @@ class HalvingPolicy(Policy):
         pairs = zip(fractions, self._model.reliabilities(), strict=True)
         return [(later / earlier) ** reliability for (earlier, later), reliability in pairs]
 
-    def _most_promising(self, level: int) -> tuple[int, float]:
-        """Of the trials that wait at a rung; with its rank there."""
-        ids = _spread_over(self._ladder.rungs[level].waiting)
-        ranks = self._ranks(level, ids)
-        return ids[ranks.argmin()], float(ranks.min())
+    def _best_offer(self, level: int, discount: float) -> tuple[float, int]:
+        """Of the trials that wait at a rung, the least factor on its price, and whose it is."""
+        rung = self._ladder.rungs[level]
+        ids = _spread_over(rung.waiting)
+        surcharges = self._surcharges(level, ids)
+        if len(rung.passed) > 1 and rung.waiting[0] == rung.passed[0]:
+            surcharges[0] /= discount
+        return float(surcharges.min()), ids[surcharges.argmin()]
+
+    def _surcharges(self, level: int, ids: list[int]) -> Array:
+        """A best value that no later one has matched was luck, or the trial is overfitting."""
+        staleness = np.array([self._ladder.curves[index].staleness for index in ids])
+        by_rank = 1 + self._settings.rank_penalty * self._ranks(level, ids)
+        return np.asarray(by_rank * np.exp(self._settings.stale_penalty * staleness))
 
     def _ranks(self, level: int, ids: list[int]) -> Array:
         """For each trial, the share of those at its rung whose optimistic outcome is better."""
@@ -143,6 +162,7 @@ class HalvingPolicy(Policy):
         places = {index: place for place, index in enumerate(dict.fromkeys(field + ids))}
         prediction = self._model.predict_trials(level, list(places))
         bounds = prediction.optimistic(self._settings.promotion_optimism)
+        bounds += self._costs.of_trials(list(places))
         rivals, own = np.sort(bounds[: len(field)]), bounds[[places[index] for index in ids]]
         return rivals.searchsorted(own) / len(field)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lightning_hpo.core.goal import loss_sign
@@ -26,7 +27,7 @@ class Curve:
     losses: list[float] = field(default_factory=list)
     marks: list[float] = field(default_factory=list)  # its result at each rung that it has passed
 
-    def mark_at(self, step: int) -> float:
+    def result_at(self, step: int) -> float:
         """The loss that would count if the trial ended here."""
         if not step:  # it may have had a score at its end, though it made no report
             return self.trial.loss
@@ -34,6 +35,19 @@ class Curve:
             step = self.losses.index(min(self.losses[:step])) + 1
         shortfall = self.trial.shortfall_at(step)
         return self.losses[step - 1] + (_MISSED * (1 + shortfall) if shortfall else 0)
+
+    def mark_at(self, step: int, momentum: float) -> float:
+        """The result, less a part of what the latest third has gained, for what is left to run."""
+        result, before = self.result_at(step), self.result_at(max(2 * step // 3, 1))
+        gain = min(before - result, abs(result))  # a recovery from a blow-up is no trend
+        if not (gain > 0 and math.isfinite(result)):
+            return result
+        return result - momentum * gain * (1 - step / (self.plan.horizon or step))
+
+    @property
+    def staleness(self) -> float:
+        """The part of its training that has come after its best value."""
+        return 1 - self.trial.best_step / max(self.trial.steps, 1)
 
 
 class Rung:
@@ -61,6 +75,7 @@ class Ladder:
         self.running: set[int] = set()
         self.unranked: set[int] = set()  # paused short of the first rung, which has moved
         self.plan = Plan()  # of a typical run
+        self._least_warm_up = math.inf
         self.version = 0  # changes whenever a prediction could
 
     def place(self, trial: Trial, point: Array) -> None:
@@ -84,24 +99,22 @@ class Ladder:
         for value in trial.values[len(curve.losses) :]:
             curve.losses.append(sign * value if math.isfinite(value) else math.inf)
         self._enter(curve)
+        if plan.schedule and plan.schedule.warm_up < self._least_warm_up:
+            self._least_warm_up = plan.schedule.warm_up
+            self._rebuild([rung.fraction for rung in self.rungs])
 
     def place_rungs(self, plan: Plan, start_cost: float) -> None:
         """For runs like this, whose start costs as much as `start_cost` reports."""
         self.plan, fractions = plan, place_rungs(plan, start_cost, self._settings)
         if fractions != tuple(rung.fraction for rung in self.rungs):
-            self.rungs = [Rung(fraction) for fraction in fractions]
-            self.unranked.clear()
-            self.version += 1
-            for curve in self.curves:
-                curve.marks = []
-                self._enter(curve)
+            self._rebuild(fractions)
 
     def next_step(self, trial: Trial | None) -> int:
         """The step of the next rung that the trial, or a new one, will reach."""
         curve = self.curves[trial.id] if trial else None
         plan = curve.plan if curve and curve.plan.horizon else self.plan
         level = min(len(curve.marks) if curve else 0, len(self.rungs) - 1)
-        return plan.step_at(self.rungs[level].fraction)
+        return self._step_at(plan, self.rungs[level])
 
     def approaching(self) -> list[list[int]]:
         """For each rung, the running trials that will reach it next."""
@@ -111,19 +124,34 @@ class Ladder:
                 found[level].append(index)
         return found
 
+    def _step_at(self, plan: Plan, rung: Rung) -> int:
+        """A longer warm-up than the others' loses half of its length, so its rungs come later."""
+        delay = 0.0
+        if plan.schedule and rung.fraction < 1:
+            delay = max(plan.schedule.warm_up - self._least_warm_up, 0) / 2
+        return plan.step_at(rung.fraction + delay * (1 - rung.fraction))
+
+    def _rebuild(self, fractions: Sequence[float]) -> None:
+        self.rungs = [Rung(fraction) for fraction in fractions]
+        self.unranked.clear()
+        self.version += 1
+        for curve in self.curves:
+            curve.marks = []
+            self._enter(curve)
+
     def _climb(self, curve: Curve) -> None:
         """Mark the rungs that the trial has reached. One that is over keeps its result above."""
         steps, state = len(curve.losses), curve.state
         diverged = steps > 0 and curve.losses[-1] == math.inf
         for rung in self.rungs[len(curve.marks) :]:
-            step = curve.plan.step_at(rung.fraction) if curve.plan.horizon else math.inf
+            step = self._step_at(curve.plan, rung) if curve.plan.horizon else math.inf
             is_over = state is State.COMPLETED or (state.ended and (diverged or not curve.marks))
             if state is State.FAILED:
                 mark = math.inf
             elif steps >= step and rung.fraction < 1:
-                mark = curve.mark_at(int(step))
+                mark = curve.mark_at(int(step), self._settings.momentum)
             elif steps >= step or is_over:
-                mark = curve.mark_at(steps)
+                mark = curve.result_at(steps)
             else:
                 return
             curve.marks.append(mark)

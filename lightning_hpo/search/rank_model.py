@@ -5,43 +5,22 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lightning_hpo.core.trial import Plan, Trial
 from lightning_hpo.samplers.gaussian_process import Array, Kernel, Posterior, Prior, one_thread
-from lightning_hpo.samplers.ranks import normal_scores, representative
+from lightning_hpo.samplers.ranks import representative
 from lightning_hpo.search.ladder import Ladder
 from lightning_hpo.search.model import OutcomeModel, Prediction
 from lightning_hpo.search.proposals import nearest_point
 from lightning_hpo.search.settings import SearchSettings
+from lightning_hpo.search.stage import Link, Stage
 from lightning_hpo.space import Space
 
 _FEWEST_TO_TUNE = 5
 _RETUNE_GROWTH = 1.4
-
-
-@dataclass(frozen=True)
-class Link:
-    """A rung's scores, given the configuration and the standardised score at the rung before."""
-
-    posterior: Posterior
-    centre: float = 0.0
-    spread: float = 1.0
-
-
-class Stage:
-    """A rung's ranking at one moment, and what has been fitted to it."""
-
-    def __init__(self, ranking: Sequence[tuple[float, int]]) -> None:
-        self.ranking = list(ranking)
-        self.marks = np.array([mark for mark, _ in ranking])
-        self.modelled = [ranking[place][1] for place in representative(len(ranking))]
-        self.pending: list[int] = []  # on their way here from the rung before
-        self.trust = 1.0  # from 0 to 1: how much of the order is expected to survive that way
-        self.link: Link | None = None
-        self.predicted: tuple[Sequence[int], Prediction] | None = None  # the last asked
+_WARM_PRIOR = Prior(variance=0.5, offset_variance=0.3, slope=0.9, slope_variance=0.08)
 
 
 class RankModel(OutcomeModel):
@@ -153,12 +132,13 @@ class RankModel(OutcomeModel):
         return (lead / math.hypot(lead, gain / self._settings.gain_that_halves_trust)) ** 2
 
     def _predict(self, first: int, points: Array, mean: Array, with_noise: bool) -> Prediction:
-        variance = np.zeros(len(points))
+        variance, expected = np.zeros(len(points)), self._expected(points)
         with one_thread():
             for level in range(first, len(self._stages)):
                 link = self._link(level)
                 fit = link.posterior
                 mean, added = fit.predict(points, (mean - link.centre) / link.spread)
+                mean += expected
                 variance *= (fit.slope**2 + fit.slope_variance) / link.spread**2
                 variance += (fit.amplitude if level else 1) * (added + with_noise * fit.noise)
         return Prediction(mean, np.sqrt(variance))
@@ -166,7 +146,7 @@ class RankModel(OutcomeModel):
     def _link(self, level: int) -> Link:
         stage = self._stages[level]
         if stage.link is None:
-            targets = self._scores(level, stage.modelled)
+            targets = self._surprises(level)
             ids = stage.modelled + [stage.pending[i] for i in representative(len(stage.pending))]
             with one_thread():
                 if level:
@@ -176,37 +156,48 @@ class RankModel(OutcomeModel):
         return stage.link
 
     def _fit_first(self, ids: list[int], targets: Array) -> Link:
-        points, prior = self._points(ids), Prior()
+        points, prior, known = self._points(ids), Prior(), len(targets)
         if self._earlier is not None:
-            prior = Prior(0.5, 0.3, self._settings.slope, slope_variance=0.3)
-        return Link(Posterior(self._kernel(), prior, points, self._earlier_scores(points), targets))
+            prior = _WARM_PRIOR
+        # Centred, since scores are relative: the few that are carried over are all good.
+        earlier = self._earlier_scores(points)
+        centre = float(earlier[:known].mean())
+        return Link(Posterior(self._kernel(), prior, points, earlier - centre, targets), centre)
 
     def _fit_later(self, level: int, ids: list[int], targets: Array) -> Link:
         earlier, known = self._scores(level - 1, ids), len(targets)
         centre = float(earlier[:known].mean())
         # Padded as if by four more trials, because the first few promoted are close together.
         spread = math.sqrt((((earlier[:known] - centre) ** 2).sum() + 2) / (known + 4))
-        doubt = 1 - self._stages[level].trust
+        settings, doubt = self._settings, 1 - self._stages[level].trust
         # The less the order is trusted, the more of the outcome is left to the configuration.
         prior = Prior(
-            variance=0.45 + 0.5 * doubt,
-            offset_variance=0.3,
-            slope=self._settings.slope * (1 - 0.7 * doubt),
-            slope_variance=0.1 + 0.3 * doubt,
+            variance=settings.change_variance + settings.distrusted_variance * doubt,
+            offset_variance=settings.offset_variance,
+            slope=settings.slope * (1 - (1 - settings.distrusted_slope) * doubt),
+            slope_variance=settings.slope_variance + settings.distrusted_variance * doubt,
         )
-        # Too few get here to tune on, and what matters late may not show at the first rung.
-        kernel = replace(self._usual, scales=np.sqrt(self._kernel().scales * self._usual.scales))
+        # The kernel is not tuned: few trials get here, and what matters early may not matter late.
         points, covariates = self._points(ids), (earlier - centre) / spread
-        return Link(Posterior(kernel, prior, points, covariates, targets), centre, spread)
+        return Link(Posterior(self._usual, prior, points, covariates, targets), centre, spread)
 
     def _kernel(self) -> Kernel:
         """Tuned on the first rung."""
         stage = self._stages[0]
         if len(stage.ranking) >= max(_FEWEST_TO_TUNE, self._tuned_on * _RETUNE_GROWTH):
-            targets = self._scores(0, stage.modelled)
-            self._tuned = self._usual.tuned(self._points(stage.modelled), targets)
+            self._tuned = self._usual.tuned(self._points(stage.modelled), self._surprises(0))
             self._tuned_on = len(stage.ranking)
         return self._tuned
+
+    def _surprises(self, level: int) -> Array:
+        """What the processes learn: a rung's scores, less what was expected of them."""
+        ids = self._stages[level].modelled
+        return self._scores(level, ids) - self._expected(self._points(ids))
+
+    def _expected(self, points: Array) -> Array:
+        """The scores before any result. Each parameter's term averages about 0 over its range."""
+        terms = np.where(self._space.unordered, 0, 12 * (points - 0.5) ** 2 - 1)
+        return np.asarray(self._settings.bowl * terms.sum(axis=1) / math.sqrt(points.shape[1]))
 
     def _earlier_scores(self, points: Array) -> Array:
         if self._earlier is None:
@@ -214,8 +205,8 @@ class RankModel(OutcomeModel):
         return self._earlier.predict_new(points).mean
 
     def _scores(self, level: int, ids: Sequence[int]) -> Array:
-        marks = [self._ladder.curves[index].marks[level] for index in ids]
-        return normal_scores(self._stages[level].marks, marks)
+        marks = np.array([self._ladder.curves[index].marks[level] for index in ids])
+        return self._stages[level].scores(marks, self._settings.value_share)
 
     def _points(self, ids: Sequence[int]) -> Array:
         points = [self._ladder.curves[index].point for index in ids]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from lightning_hpo.assessors import Assessor
 from lightning_hpo.core.trial import Plan, Trial
 from lightning_hpo.samplers import HyperoptSampler
+from lightning_hpo.search.costs import CostModel
 from lightning_hpo.search.guide import ModelGuide
 from lightning_hpo.search.halving import HalvingPolicy
 from lightning_hpo.search.ladder import Ladder
@@ -39,11 +40,12 @@ class Search:
         self.settings = settings = SearchSettings()
         self.ladder = Ladder(settings)
         self.model: OutcomeModel = RankModel(self.ladder, space, settings)
+        self._costs = CostModel(self.ladder, settings.cost_weight)
         self.policy: Policy = StoppingPolicy(assessor, trials)
         if assessor is not None and assessor.pauses_in_a_study and not sampler.takes_fractions:
-            self.policy = HalvingPolicy(self.ladder, self.model, trials, settings)
+            self.policy = HalvingPolicy(self.ladder, self.model, self._costs, trials, settings)
         self.proposals = Proposals(sampler, self.policy.pauses, space)
-        self.guide = ModelGuide(self.ladder, self.model, space, settings)
+        self.guide = ModelGuide(self.ladder, self.model, self._costs, space, settings)
         # Where trials are cut short, their curves say more than their scores.
         if self.policy.pauses or (assessor is not None and not scored_at_end):
             sampler.accept_guide(self.guide)
@@ -58,6 +60,10 @@ class Search:
         blank = Trial(trial.id, trial.parameters, trial.goal, is_excluded=True)
         self.ladder.place(blank, nearest_point(self._space, blank.parameters))
         self.ladder.observe(blank, Plan())
+
+    def weigh_costs(self) -> None:
+        """Time is the limit, so a configuration that is slow must promise more."""
+        self._costs.counts = True
 
     def learn_from(self, earlier: Sequence[Trial]) -> None:
         """See `OutcomeModel.learn_from`. Only a sampler that `takes_a_guide` gains from it."""

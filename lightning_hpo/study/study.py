@@ -193,6 +193,8 @@ class Study:
             self._time_at_start = self._time_at_start or time_left
             if time_left < _TIME_FOR_ALL_DATA * self._time_at_start:
                 self.sampler.plan_fractions(1)
+        if time_left is not None or not (self.budget or self.num_samples):
+            self._state.search.weigh_costs()
         if queued := self._state.in_state[State.QUEUED]:
             return self._resume(self.trials[min(queued)])
         if self._repeating is None:
