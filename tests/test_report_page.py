@@ -109,6 +109,7 @@ def test_a_default_search(tmp_path, show):
         "best advice failures curves progress parameters pairs parallel importance workers trials"
     )
     expect(page.locator("#advice")).to_contain_text("all with a ≥ 1.7")
+    expect(page.locator("#advice pre")).to_contain_text("warm_start")
     expect(page.locator("#parameters")).to_contain_text("not comparable")
     expect(page.locator("#workers")).to_contain_text("worker 3")
 
@@ -292,6 +293,7 @@ def test_a_real_sweep_with_failures(show):
     assert once.locator("strong").inner_text().startswith("ZeroDivisionError")
     assert once.locator("dd").all_inner_texts() == ["1", "1"]
     assert "train({'depth': 3, 'width': 2})" in page.inner_text("#best")
+    assert "warm_start" not in page.inner_text("#advice pre")  # which a grid would refuse
     page.locator("#trials summary").first.click()
     box = page.locator("#trials pre").first.bounding_box()
     assert box["width"] > 900

@@ -90,7 +90,8 @@ def _advice(analysis: Analysis) -> list[Html]:
     parameters = next_parameters(report, given) if report.best else None
     if parameters is not None:
         text = as_yaml(parameters)
-        if report.provenance.folder is not None:
+        takes_a_warm_start = report.settings.sampler.get("type", "bayes") == "bayes"
+        if report.provenance.folder is not None and takes_a_warm_start:
             text += f"\nwarm_start: {json.dumps(str(report.provenance.folder))}"
         changed = [n for n, spec in parameters.items() if spec != report.settings.parameters[n]]
         title = "For the next sweep, "

@@ -123,7 +123,8 @@ class SweepProgress:
     def _limits(self) -> list[LimitUsage]:
         self._catch_up()
         settings = self.settings
-        samples = (settings.num_samples, settings.sampler.get("num_samples"))
+        drawn = settings.sampler.get("num_samples")  # besides those of `start_with`
+        samples = (settings.num_samples, drawn and drawn + len(settings.start_with))
         limits = [
             ("budget", self.sweep.spent, settings.budget),
             ("time_limit", self.seconds, settings.time_limit),
