@@ -26,7 +26,7 @@ from lightning_hpo.storage.events import SweepSettings
 from lightning_hpo.storage.results import STATISTICS
 from lightning_hpo.storage.state import TrialDetails
 
-Location = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 
 _PAIRS, _HIPLOT = "pair_plot", "hiplot"
 _MOST_PAIRED = 10  # parameters, which make 45 pairs
@@ -35,8 +35,8 @@ _LINE = 110  # characters that fit above a chart
 
 
 def hyperopt_report(
-    hyperopt_stats_path: Location,
-    output_directory: Location | None = None,
+    hyperopt_stats_path: FilePath,
+    output_directory: FilePath | None = None,
     file_format: str = "pdf",
 ) -> list[Path]:
     """Write `hyperopt_<parameter>` for each parameter, and `hyperopt_pair_plot`.
@@ -65,7 +65,7 @@ def hyperopt_report(
 
 
 def hyperopt_hiplot(
-    hyperopt_stats_path: Location, output_directory: Location | None = None
+    hyperopt_stats_path: FilePath, output_directory: FilePath | None = None
 ) -> Path:
     """Write `hyperopt_hiplot.html`: parallel coordinates of all parameters and the metric.
 
@@ -76,7 +76,7 @@ def hyperopt_hiplot(
     return write(folder / f"hyperopt_{_HIPLOT}.html", content)
 
 
-def _read(location: Location, output_directory: Location | None) -> tuple[Analysis, Path]:
+def _read(location: FilePath, output_directory: FilePath | None) -> tuple[Analysis, Path]:
     path = Path(location).expanduser()
     path = path / STATISTICS if path.is_dir() else path
     analysis = Analysis(read_statistics(path))
@@ -107,7 +107,7 @@ def plot_curve(
     goal: str,
     horizon: int | None,
     reason: str | None = None,
-    path: Location | None = None,
+    path: FilePath | None = None,
 ) -> Chart:
     """One run's reported values, with the forecast for report `horizon` if it ended before that.
 

@@ -16,7 +16,7 @@ from typing import Literal
 from lightning_hpo.storage.files import PARTIAL_SUFFIX
 
 # "resume" holds a whole training state, and "best" the weights at a trial's best step.
-Kind = Literal["resume", "best"]
+CheckpointKind = Literal["resume", "best"]
 _NAME = re.compile(rf"hpo-(resume|best)-(\d+)\.ckpt({re.escape(PARTIAL_SUFFIX)})?")
 
 
@@ -62,22 +62,22 @@ class TrialFiles:
         seeds = f"PYTHONHASHSEED={os.environ['PYTHONHASHSEED']} PL_GLOBAL_SEED={seed}"
         self.command.write_text(f"{seeds} {shlex.join(words)}\n", encoding="utf-8")
 
-    def checkpoint(self, kind: Kind, step: int) -> Path:
+    def checkpoint(self, kind: CheckpointKind, step: int) -> Path:
         return self.directory / f"hpo-{kind}-{step}.ckpt"
 
     def resume_step(self, at_most: int) -> int | None:
         steps = [step for _, step, whole in self._list("resume") if whole and step <= at_most]
         return max(steps, default=None)
 
-    def size(self, kind: Kind) -> int:
+    def size(self, kind: CheckpointKind) -> int:
         return sum(path.stat().st_size for path, _, _ in self._list(kind))
 
-    def remove(self, kind: Kind, keep: Collection[int | None] = ()) -> None:
+    def remove(self, kind: CheckpointKind, keep: Collection[int | None] = ()) -> None:
         for path, step, whole in self._list(kind):
             if not (whole and step in keep):
                 path.unlink(missing_ok=True)
 
-    def _list(self, kind: Kind) -> list[tuple[Path, int, bool]]:
+    def _list(self, kind: CheckpointKind) -> list[tuple[Path, int, bool]]:
         matches = (
             (path, _NAME.fullmatch(path.name)) for path in self.directory.glob(f"hpo-{kind}-*")
         )

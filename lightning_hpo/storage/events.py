@@ -13,7 +13,7 @@ from lightning_hpo.core.trial import Decision, ScoreRule, State
 
 VERSION = 1
 Unit = Literal["epoch", "step", "report"]
-Outcome = Literal["finished", "interrupted", "out of time"]
+SweepOutcome = Literal["finished", "interrupted", "out of time"]
 T = TypeVar("T")
 
 
@@ -234,7 +234,7 @@ class Notice(Event):
 class SweepClosed(Event):
     kind = "close"
 
-    outcome: Outcome
+    outcome: SweepOutcome
 
 
 _CLASSES: dict[str, type[Event]] = {

@@ -17,9 +17,9 @@ from lightning_hpo.storage.events import (
     Confirmed,
     Event,
     OptionsRead,
-    Outcome,
     SpaceChanged,
     SweepClosed,
+    SweepOutcome,
     SweepSettings,
     SweepStarted,
     TrialCut,
@@ -109,7 +109,7 @@ class SweepState:
     training_began: float | None = None
     seconds: float = 0.0
     spent: float | None = None  # full trainings; a history does not say
-    outcome: Outcome | None = None  # None while it runs, or if it died
+    outcome: SweepOutcome | None = None  # None while it runs, or if it died
     spaces: list[Any] = field(default_factory=list)  # each that it has searched, in order
     # The ranges that the sweep has moved by itself, by name, as the user stated them.
     stated_ranges: dict[str, Any] = field(default_factory=dict)

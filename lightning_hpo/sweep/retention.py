@@ -10,15 +10,15 @@ from pathlib import Path
 from lightning_hpo.core.pareto import pareto_front
 from lightning_hpo.core.ranking import ranked
 from lightning_hpo.core.trial import State, Trial
-from lightning_hpo.storage.checkpoints import Kind
+from lightning_hpo.storage.checkpoints import CheckpointKind
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.study import Study
 
 BEST_FEW = 3
 _MOST_CONTENDERS = 10  # with `repeat`, whose weights are kept while the race is open
 _SHARE_OF_FREE_DISK = 0.25
-_KINDS: tuple[Kind, ...] = ("resume", "best")
-_WEIGHTS: tuple[Kind, ...] = ("best",)
+_KINDS: tuple[CheckpointKind, ...] = ("resume", "best")
+_WEIGHTS: tuple[CheckpointKind, ...] = ("best",)
 
 
 class Retention:
@@ -26,7 +26,7 @@ class Retention:
 
     def __init__(self, folder: Path, study: Study, limit_mb: float | None) -> None:
         self._folder, self._study = folder, study
-        self._sizes: dict[tuple[int, Kind], int] = {}
+        self._sizes: dict[tuple[int, CheckpointKind], int] = {}
         self._ended: dict[int, Trial] = {}
         for trial in study.trials:
             self.count(trial)
@@ -81,7 +81,7 @@ class Retention:
         if self._study.other_goals:
             # A trial that is still running may fail, and so leave the front to one that it beat.
             best += self._study.front + pareto_front(t for t in trials if t.state.ended)
-        keep: set[tuple[int, Kind]] = {(trial.id, "best") for trial in best}
+        keep: set[tuple[int, CheckpointKind]] = {(trial.id, "best") for trial in best}
         unfinished = [t for t in trials if t.state in (State.RUNNING, State.QUEUED) or t.id in busy]
         keep.update((trial.id, kind) for trial in unfinished for kind in _KINDS)
         # Room for the weights that come next, which are written beside those that they replace.

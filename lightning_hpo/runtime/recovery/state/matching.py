@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lightning_hpo.runtime.recovery.state import objects
-from lightning_hpo.runtime.recovery.state.nodes import MISSING, Link, Node
+from lightning_hpo.runtime.recovery.state.nodes import MISSING, Node, NodeReference
 from lightning_hpo.runtime.recovery.state.walking import part_name
 
 
@@ -31,7 +31,7 @@ class Match:
         live_parts = self._live[self.pairs[position]].reading.parts
         for label, part in self._saved[position].reading.parts.items():
             other = live_parts.get(label)
-            if type(part) is not Link or type(other) is not Link:
+            if type(part) is not NodeReference or type(other) is not NodeReference:
                 continue
             is_free = part.position not in self.pairs and other.position not in self._taken
             if is_free and self._are_alike(part.position, other.position):
@@ -63,7 +63,7 @@ class Match:
     def _agree(self, saved: Any, live: Any) -> bool:
         if type(saved) is not type(live):
             return False
-        if type(saved) is not Link:
+        if type(saved) is not NodeReference:
             return bool(saved == live or (saved != saved and live != live))
         if self.pairs.get(saved.position) == live.position:
             return True

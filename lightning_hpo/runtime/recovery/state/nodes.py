@@ -17,7 +17,7 @@ Label = str | tuple[Any, ...]
 Parts = dict[Label, Any]
 
 
-class Link(NamedTuple):
+class NodeReference(NamedTuple):
     """A part that is another node, rather than an atom."""
 
     position: int

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_hpo.runtime.recovery.state.matching import Match
-from lightning_hpo.runtime.recovery.state.nodes import MISSING, Link, Node
+from lightning_hpo.runtime.recovery.state.nodes import MISSING, Node, NodeReference
 from lightning_hpo.runtime.recovery.state.walking import Graph
 
 
@@ -45,7 +45,7 @@ class _Restoration:
         parents = defaultdict(list)
         for position, node in enumerate(self._saved):
             for part in node.reading.parts.values():
-                if type(part) is Link:
+                if type(part) is NodeReference:
                     parents[part.position].append(position)
         touched, waiting = set(self._changed), list(self._changed)
         while waiting:
@@ -55,7 +55,7 @@ class _Restoration:
         return touched
 
     def resolve(self, part: Any) -> Any:
-        if type(part) is not Link:
+        if type(part) is not NodeReference:
             return part
         if part.position not in self._done:
             self._done[part.position] = self._rebuild(part.position)

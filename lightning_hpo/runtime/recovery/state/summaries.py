@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lightning_hpo.runtime.recovery.state import arrays
-from lightning_hpo.runtime.recovery.state.nodes import Link
+from lightning_hpo.runtime.recovery.state.nodes import NodeReference
 from lightning_hpo.runtime.recovery.state.walking import Graph
 
 
@@ -30,6 +30,6 @@ def _is_random(module: str, name: str) -> bool:
 
 def _without_folder(part: Any) -> Any:
     """A file's folder may be another on another machine."""
-    if type(part) is Link:
+    if type(part) is NodeReference:
         return None
     return part.rpartition("/")[2] if type(part) is str else part

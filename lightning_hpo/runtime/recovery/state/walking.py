@@ -27,8 +27,8 @@ from lightning_hpo.runtime.recovery.state.nodes import (
     Detail,
     Kind,
     Label,
-    Link,
     Node,
+    NodeReference,
     Reading,
 )
 from lightning_hpo.runtime.recovery.state.ownership import (
@@ -154,7 +154,7 @@ class _Walk:
         self.graph = Graph()
         self.waiting: deque[tuple[int, Allowance]] = deque()
         self._detail, self._without = detail, without
-        self._links: dict[int, Link] = {}
+        self._links: dict[int, NodeReference] = {}
 
     def link_parts(self, node: Node, allowance: Allowance) -> None:
         parts = node.reading.parts
@@ -163,7 +163,7 @@ class _Walk:
             if cls in ATOMS:
                 continue
             if id(part) not in self._links:
-                self._links[id(part)] = Link(len(self.graph.nodes))
+                self._links[id(part)] = NodeReference(len(self.graph.nodes))
                 self.waiting.append((len(self.graph.nodes), allowance))
                 kind = Kind if id(part) in self._without else _kind_of(cls)
                 type_name = (cls.__module__, cls.__qualname__)
@@ -206,7 +206,7 @@ class _Walk:
         for position, address in found:
             if address in owners and not is_parameter[position]:
                 reading = self.graph.nodes[position].reading
-                reading.parts["view of", ""] = Link(owners[address])
+                reading.parts["view of", ""] = NodeReference(owners[address])
                 reading.memory = (self.graph.nodes[owners[address]].name, reading.memory)
 
 
