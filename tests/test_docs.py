@@ -40,7 +40,10 @@ def run(page, monkeypatch):
     vars(module).update(Model=Regressor, data=Data(), Trainer=pl.Trainer, model=Regressor())
     vars(module).update(lightning_hpo=lightning_hpo, accuracy=0.5, parameters=SPACE)
     for code in samples(page, "python"):
-        exec(re.sub(r'(max_epochs(=|": )|budget=)\d+', r"\g<1>3", code), vars(module))
+        code = re.sub(r'(max_epochs(=|": )|budget=)\d+', r"\g<1>3", code)
+        # Each sweep with processes would import Lightning again.
+        code = re.sub(r"(= tune\(.*)\)", r"\1, executor='serial')", code)
+        exec(code.replace("section = {", "section = {'executor': 'serial', "), vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
     return module
 
