@@ -11,6 +11,8 @@ from lightning_hpo.core.trial import Decision, Schedule
 
 
 class AssessResult(Enum):
+    """An assessor's verdict: `Good` goes on, and `Bad` stops the run."""
+
     Good = True
     Bad = False
 
@@ -32,7 +34,12 @@ class Assessor(ABC):
     def assess_trial(
         self, trial_job_id: Hashable, trial_history: Sequence[Any]
     ) -> AssessResult | bool:
-        """Good to go on, Bad to stop. The history holds all the trial's reports so far."""
+        """Good to go on, Bad to stop.
+
+        Args:
+            trial_job_id: Names the run, in all calls about it.
+            trial_history: All of its reports so far.
+        """
 
     def trial_end(self, trial_job_id: Hashable, success: bool) -> None:  # noqa: B027
         """The trial is over. `success` is False if it failed or was stopped early."""

@@ -17,6 +17,9 @@ class HalvingAssessor(RecordingAssessor):
 
     That is its rule in a callback, which can only stop a run. In a study it stands for the
     default search's policy, which pauses runs instead and chooses which to resume.
+
+    Args:
+        optimize_mode: "maximize" or "minimize". By default the callback's or the sweep's.
     """
 
     needs_horizon = True

@@ -25,6 +25,14 @@ class HyperoptSampler(ABC):
     """Proposes configurations, as flat dicts keyed by dotted name.
 
     A subclass supplies `sample`, `update` and `finished`.
+
+    Args:
+        goal: "minimize" or "maximize"; a list if the sampler `takes_several_metrics`.
+        parameters: The search space, in any of its spellings.
+        batch_size: How many samples `sample_batch` gives by default.
+
+    The built-in samplers take `goal` and `parameters` too. All but the grid also take
+    `num_samples`, which is how many they hand out (None never ends), and `seed`.
     """
 
     seed: int | None = None  # a study fills in its own if this is None
@@ -77,6 +85,7 @@ class HyperoptSampler(ABC):
     def update_batch(
         self, parameters_metric_tuples: Iterable[tuple[dict[str, Any], float]]
     ) -> None:
+        """`update`, for each pair of a sample and its score."""
         for sampled_parameters, metric_score in parameters_metric_tuples:
             self.update(sampled_parameters, metric_score)
 
