@@ -220,7 +220,7 @@ class Troublemaker(Regressor):
         self.layers[0].weight.data.fill_(float("nan"))
 
     def _killed_once(self, number=signal.SIGKILL):
-        marker = current_trial().folder.parent / f"{self.trouble}.mark"  # beyond the trial's view
+        marker = current_trial().folder / "hpo-killed"  # such a name outlasts training again
         if not marker.exists():
             marker.touch()
             os.kill(os.getpid(), number)

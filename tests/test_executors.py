@@ -329,7 +329,7 @@ def test_a_misbehaving_trial_affects_no_other():
         assert text in result["error"]
     assert by_trouble["nan"]["status"] == "stopped"
     for trouble in ("flood", "odd_metric", "killed_once", "none again"):
-        assert by_trouble[trouble]["curve"] == by_trouble["none"]["curve"]
+        assert by_trouble[trouble]["curve"] == by_trouble["none"]["curve"], by_trouble[trouble]
 
     def file(trouble, name):
         return FOLDER / "trials" / str(troubles.index(trouble)) / name

@@ -144,11 +144,16 @@ def test_num_samples_ends_the_study_without_training_everything(workers):
 
 @pytest.mark.parametrize("workers", [1, 4])
 @pytest.mark.parametrize(
-    ("start", "horizon"), [(0.3, 10), (1, 20), (2, 50), (5, 50), (10, 100), (10, 50)]
+    ("start", "horizon"), [(0.3, 10), (1, 20), (2, 50), (5, 50), (10, 100)]
 )
 def test_overhead_stays_under_a_quarter(workers, start, horizon):
     sweep = Sweep(Study(PLANE, budget=10), horizon=horizon, workers=workers, start=start).run()
     assert sweep.overhead / (sweep.overhead + sweep.steps) < 0.25
+
+
+def test_trials_pause_however_dear_a_start_is():
+    sweep = Sweep(Study(PLANE, budget=10), horizon=30, start=40).run()
+    assert len(sweep.study.trials) > 14
 
 
 def test_a_dear_first_start_does_not_put_the_rungs_late():

@@ -225,7 +225,7 @@ def test_bad_calls_are_refused():
         (Plan(50), 0.25, [1, 4, 14, 35, 50]),
         (Plan(50, earliest=20), 0.25, [20, 35, 50]),
         (Plan(50, schedule=Schedule(drop=0.75)), 0.25, [1, 4, 14, 40, 50]),
-        (Plan(50), 10, [33, 50]),
+        (Plan(50), 10, [10, 35, 50]),
         (Plan(40, reports_per_epoch=4), 0.25, [1, 4, 12, 28, 40]),
     ],
 )
@@ -358,5 +358,7 @@ def test_a_score_at_the_end_overrides_the_curve():
     study.report(first.id, 1, HORIZON)
     study.report(second.id, 2, HORIZON)
     study.finish(first.id, score=3)
-    assert (first.score, study.leader) == (3, second)
+    assert (first.score, study.leader) == (3, first)  # the other has yet to earn its score
     assert study.sampler.history.losses.tolist() == [[3]]
+    study.finish(second.id, score=2.5)
+    assert study.leader is second

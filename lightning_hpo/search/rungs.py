@@ -15,19 +15,21 @@ def place_rungs(plan: Plan, start_cost: float, settings: SearchSettings) -> tupl
     """Rungs in geometric steps and one late one, as fractions of a run; the last is its end.
 
     The first is as early as it can be, given that a new trial's start costs `start_cost` reports'
-    time. Going on from a pause is free.
+    time. However dear that is, one rung remains: it still spares most of a poor run. Going on from
+    a pause is free.
     """
     horizon = plan.horizon or 1
     late_rung = _late_rung(plan, settings)
     first = max(1.0, plan.earliest, settings.shortest_look * horizon)
+    latest = horizon / settings.rung_ratio
     while first < horizon:
         count = math.ceil(math.log(horizon / first, settings.rung_ratio) - 1e-9)
         spaced = [first / horizon * (horizon / first) ** (k / count) for k in range(count)]
         late = [late_rung] if spaced[-1] <= late_rung * 3 / 4 else []
         steps = sorted({*map(plan.step_at, spaced + late), horizon})
-        if start_cost <= settings.dearest_start * steps[0]:
+        if start_cost <= settings.dearest_start * steps[0] or first >= latest:
             return tuple(step / horizon for step in steps)
-        first = max(first + 1, first * 1.15)
+        first = min(max(first + 1, first * 1.15), latest)
     return (1.0,)
 
 

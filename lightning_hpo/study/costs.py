@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import deque
 
 from lightning_hpo.core.trial import Trial
@@ -35,7 +34,8 @@ class Costs:
 
     @property
     def start_seconds(self) -> float:
-        return statistics.median_low(self._starts) if self._starts else 0.0
+        """The least of late: early starts import libraries that later ones find imported."""
+        return min(self._starts, default=0.0)
 
     @property
     def start_in_steps(self) -> float | None:
