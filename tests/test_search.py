@@ -143,9 +143,7 @@ def test_num_samples_ends_the_study_without_training_everything(workers):
 
 
 @pytest.mark.parametrize("workers", [1, 4])
-@pytest.mark.parametrize(
-    ("start", "horizon"), [(0.3, 10), (1, 20), (2, 50), (5, 50), (10, 100)]
-)
+@pytest.mark.parametrize(("start", "horizon"), [(0.3, 10), (1, 20), (2, 50), (5, 50), (10, 100)])
 def test_overhead_stays_under_a_quarter(workers, start, horizon):
     sweep = Sweep(Study(PLANE, budget=10), horizon=horizon, workers=workers, start=start).run()
     assert sweep.overhead / (sweep.overhead + sweep.steps) < 0.25

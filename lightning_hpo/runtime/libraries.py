@@ -35,14 +35,14 @@ class ImportLog:
 
     def __init__(self) -> None:
         self._untouched = _preparations()
-        self._packages = {name.partition(".")[0] for name in sys.modules} | set(_ALWAYS_SAFE)
+        self._prepared_for: set[str] = set()
         self._names: list[str] = []
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
-        if "." not in name and _preparations() == self._untouched:
-            self._packages.add(name)
-        if name.partition(".")[0] in self._packages:
+        if "." not in name and name not in _ALWAYS_SAFE and _preparations() != self._untouched:
+            self._prepared_for.add(name)
+        if name.partition(".")[0] not in self._prepared_for:
             self._names.append(name)
 
     def close(self) -> tuple[str, ...]:

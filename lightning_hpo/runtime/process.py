@@ -6,7 +6,7 @@ import dataclasses
 import os
 import pickle
 import traceback
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -66,10 +66,7 @@ def serve(ticket: Ticket, job: Job | None) -> NoReturn:
         os.environ[current.TRIAL_VARIABLE] = str(ticket)
         channel.send(_train(job, request, role, ticket.rank, channel, accelerator))
     else:
-        imports = ImportLog()
-        answer = answer_before_training(job, request)
-        channel.send(Imported(imports.close()))
-        channel.send(answer)
+        channel.send(answer_before_training(job, request, channel))
     os._exit(0)
 
 
@@ -79,15 +76,20 @@ def _connect(ticket: Ticket, job: Job | None, is_launched: bool) -> tuple[Channe
     return channel, job or pickle.loads(channel.receive(bytes)), channel.receive(Role)
 
 
-def answer_before_training(job: Job, request: Check | FindGpus, in_caller: bool = False) -> Any:
+def answer_before_training(job: Job, request: Check | FindGpus, channel: Channel | None) -> Any:
+    """Without a channel, this is the caller's own process."""
     from lightning_hpo.runtime.accelerators import find_gpus
 
     try:
         if isinstance(request, FindGpus):
             return find_gpus(request.indices)
-        view = View(request.project, request.directory, in_caller=in_caller)
-        with view.entered():
-            return job.program.check(request, job.scoring, in_caller)
+        in_caller = channel is None
+        with View(request.project, request.directory, in_caller=in_caller).entered():
+            with closing(ImportLog()) as imports:
+                checked = job.program.check(request, job.scoring, in_caller)
+            if channel is not None:
+                channel.send(Imported(imports.close()))
+            return checked
     except ConfigError as error:
         return error
     except Exception:

@@ -70,8 +70,12 @@ class Spawner:
         child = _python("process", {TRIAL_VARIABLE: str(ticket)}, stdin=subprocess.DEVNULL)
         return Launched(child.pid, child.wait)
 
-    def learn(self, modules: Sequence[str]) -> None:
-        """A process has imported these libraries."""
+    def learn(self, modules: Sequence[str], are_common: bool) -> bool:
+        """A process has imported these libraries, which `are_common` if all trials will.
+
+        Returns whether later processes will have more imported than earlier ones.
+        """
+        return False
 
     def close(self) -> None:
         pass
@@ -105,13 +109,15 @@ class Forker(Spawner):
         server = self._server
         return Launched(pid, lambda: server.ask(Reap(pid)))
 
-    def learn(self, modules: Sequence[str]) -> None:
+    def learn(self, modules: Sequence[str], are_common: bool) -> bool:
         if self._counts is None:
-            return
-        self._counts.update(modules)
-        new = tuple(name for name in modules if self._counts[name] == _IMPORTS_TO_LEARN)
+            return False
+        modules = [name for name in modules if self._counts[name] < _IMPORTS_TO_LEARN]
+        self._counts.update(dict.fromkeys(modules, _IMPORTS_TO_LEARN if are_common else 1))
+        new = tuple(name for name in modules if self._counts[name] >= _IMPORTS_TO_LEARN)
         if new:  # in a thread, so that running trials get their verdicts meanwhile
             self._importing.append((new, self._thread.submit(self._server.ask, ImportAhead(new))))
+        return bool(new)
 
     def _await_imports(self) -> None:
         importing, self._importing = self._importing, []

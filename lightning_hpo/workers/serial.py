@@ -30,7 +30,7 @@ class SerialWorkers(MachineWorkers):
         if isinstance(request, Check) and self.ranks > 1:
             problem = "the serial executor trains on one device. Use the lightning executor."
             raise ConfigError(problem, ("trainer", "devices"))
-        return answer_before_training(self._job, request, in_caller=True)
+        return answer_before_training(self._job, request, channel=None)
 
     def start(self, task: Task) -> None:
         self._next = task

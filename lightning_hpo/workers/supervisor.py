@@ -97,6 +97,12 @@ class Supervisor:
         for gpus in wanted:
             self._launch(gpus, ranks, is_spare=True)
 
+    def _drop_stale_spares(self) -> None:
+        """A new fork is quicker than their imports would be. A new CUDA context may not be."""
+        for group in self._spares():
+            if not group.role.gpus:
+                self._end(group, None)
+
     def _spares(self) -> list[ProcessGroup]:
         return [each for each in self._groups.values() if not (each.request or each.is_closing)]
 
@@ -186,8 +192,9 @@ class Supervisor:
             if member.hello.is_launched and not member.has_ended:
                 self._end(group, None, dead_rank=member.hello.rank)
         elif isinstance(message, Imported):
-            if member.hello.rank == 0:
-                self._launcher.learn(message.modules)
+            are_common = isinstance(group.request, Check)
+            if member.hello.rank == 0 and self._launcher.learn(message.modules, are_common):
+                self._drop_stale_spares()
         elif isinstance(said := group.hear(member, message), Ended):
             self._end(group, said, is_orderly=said.error is None)
         else:

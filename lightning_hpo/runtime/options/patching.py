@@ -35,9 +35,11 @@ def adapting(adapters: Mapping[str, Adapter[Watcher]], watcher: Watcher) -> Iter
                 undo.callback(setattr, patch.owner, patch.name, original)
                 setattr(patch.owner, patch.name, _around(original, patch.wrapper))
 
-        for name in adapters.keys() & sys.modules.keys():
+        # Without a pass over all modules, for each of which a fork would copy a page.
+        loaded = {name for name in adapters if name in sys.modules}
+        for name in loaded:
             adapt(sys.modules[name])
-        finder = _Finder(adapters.keys() - sys.modules.keys(), adapt)
+        finder = _Finder(adapters.keys() - loaded, adapt)
         sys.meta_path.insert(0, finder)
         undo.callback(sys.meta_path.remove, finder)
         yield
