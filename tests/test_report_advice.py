@@ -140,7 +140,7 @@ def test_narrowing_keeps_the_optimum_and_spares_luck(tmp_path, seed):
 @pytest.mark.parametrize(
     ("levels", "is_advised"), [((0.84, 0.66, 0.85, 0.38), False), ((0.9, 0.7, 0.5, 0.3), True)]
 )
-def test_an_edge_is_advised_only_if_its_chart_improves_throughout(tmp_path, levels, is_advised):
+def test_an_edge_is_advised_only_if_its_chart_improves_steadily(tmp_path, levels, is_advised):
     trials = [
         {"parameters": {"a": 1 + index / 39}, "values": [levels[index // 10] - index / 1000]}
         for index in range(40)

@@ -108,7 +108,7 @@ def test_a_default_search(tmp_path, show):
     assert " ".join(sections(page)) == (
         "best advice failures curves progress parameters pairs parallel importance workers trials"
     )
-    expect(page.locator("#advice")).to_contain_text("all with a ≥ 1.7")
+    expect(page.locator("#advice")).to_contain_text(re.compile(r"all with a ≥ 1\.(7[5-9]|8)"))
     expect(page.locator("#advice pre")).to_contain_text("warm_start")
     expect(page.locator("#parameters")).to_contain_text("not comparable")
     expect(page.locator("#workers")).to_contain_text("worker 3")

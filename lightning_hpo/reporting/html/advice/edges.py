@@ -27,6 +27,7 @@ _EDGE = 0.2  # of a range
 _PEAK_DOUBT = 0.05  # of a range; the model bends back to the mean where the trials end
 _MATTERS = 0.05  # a share of importance
 _FEWEST_BANDS = 3
+_SETBACK = 0.25  # of the whole gain; a search that crowds the edge leaves its bands almost level
 _MOST_GROWTH = 10.0  # of a bound on a log scale
 
 
@@ -61,11 +62,14 @@ def edges(analysis: Analysis) -> Iterator[Advice]:
 
 
 def _improving_medians(parameter: Parameter, comparison: Comparison, is_top: bool) -> list[float]:
-    """The chart's, from the far end. Empty unless each is better than the one before."""
+    """The chart's, from the far end. Empty unless they improve, and the last is the best."""
     medians = [band.median for band in bands(parameter, comparison)][:: 1 if is_top else -1]
-    sign = loss_sign(comparison.goal)
-    improves = all(sign * later < sign * earlier for earlier, later in itertools.pairwise(medians))
-    return medians if improves and len(medians) >= _FEWEST_BANDS else []
+    if len(medians) < _FEWEST_BANDS:
+        return []
+    losses = [loss_sign(comparison.goal) * median for median in medians]
+    setback = max(later - earlier for earlier, later in itertools.pairwise(losses))
+    is_steady = setback < _SETBACK * (losses[0] - losses[-1])
+    return medians if is_steady and losses[-1] < min(losses[:-1]) else []
 
 
 def _peaks_at(edge: float, parameter: Parameter, best: Trial, analysis: Analysis) -> bool:
