@@ -18,7 +18,7 @@ from sweeps import events, pause_at, saved_results
 from lightning_hpo import current_trial, tune
 from lightning_hpo.runtime.recovery.pacing import Pacer
 
-pytestmark = pytest.mark.private_names
+pytestmark = [pytest.mark.slow, pytest.mark.private_names]
 # No telemetry, no error reports, and no questions to a cloud's metadata service.
 OFFLINE = {
     "WANDB_MODE": "offline",

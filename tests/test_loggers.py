@@ -20,7 +20,11 @@ from lightning_hpo import tune
 from lightning_hpo.storage.checkpoints import TrialFiles
 from lightning_hpo.sweep.coordinator import Coordinator
 
-pytestmark = [pytest.mark.usefixtures("letting_go_at_steps_1_and_3"), pytest.mark.private_names]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.usefixtures("letting_go_at_steps_1_and_3"),
+    pytest.mark.private_names,
+]
 STEPS = [3, 7, 11, 15]  # of the four validations
 QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_checkpointing": False}
 BOTH = [

@@ -15,7 +15,7 @@ from lightning_hpo.config.sweep_file import opened
 from lightning_hpo.core.arguments import Command
 from lightning_hpo.space import read_space
 
-pytestmark = pytest.mark.usefixtures("own_import_path", "importable_tests")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_import_path", "importable_tests")]
 
 
 @pytest.fixture(autouse=True)

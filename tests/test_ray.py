@@ -30,7 +30,7 @@ from benchmarks.cluster_nodes import ADDRESS, Cluster, why_not
 from lightning_hpo import SerialExecutor
 
 LOGS = "logs"
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 TESTS = Path(__file__).parent
 ON_THE_CLUSTER = {"type": "ray", "address": ADDRESS}

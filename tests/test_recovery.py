@@ -28,7 +28,7 @@ from benchmarks import kills
 from lightning_hpo import RandomSampler, SerialExecutor, SweepError
 from lightning_hpo.storage.folder import held
 
-pytestmark = pytest.mark.usefixtures("importable_tests")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("importable_tests")]
 RATES = categories(lr=[0.1, 0.01])
 SPACE = {"model.lr": {"type": "float", "low": 1e-4, "high": 1, "scale": "log"}}
 

@@ -13,7 +13,7 @@ from sweeps import EXAMPLES, FOLDER, events, finish, saved_results, start, write
 
 from lightning_hpo.cli import main
 
-pytestmark = pytest.mark.usefixtures("importable_tests", "own_import_path")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("importable_tests", "own_import_path")]
 SPACE = {"lr": {"type": "float", "low": 1e-4, "high": 1, "scale": "log"}}
 SCRIPT = """
 import argparse, os, sys
