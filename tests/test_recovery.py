@@ -27,6 +27,7 @@ from sweeps import (
 from benchmarks import kills
 from lightning_hpo import RandomSampler, SerialExecutor, SweepError
 from lightning_hpo.storage.folder import held
+from lightning_hpo.workers import launchers
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("importable_tests")]
 RATES = categories(lr=[0.1, 0.01])
@@ -188,3 +189,21 @@ def test_files_that_others_put_in_the_folder_stay():
         path.write_text("mine")
     sweep_here(budget=6)
     assert {path.read_text() for path in notes} == {"mine"}
+
+
+@pytest.mark.parametrize("times", [3, 11])
+def test_a_fork_server_that_is_killed_while_it_imports_is_replaced(times, monkeypatch):
+    python, started = launchers._python, []
+
+    def killing_the_first(*arguments, **streams):
+        started.append(python(*arguments, **streams))
+        if len(started) <= times:
+            started[-1].kill()
+        return started[-1]
+
+    monkeypatch.setattr(launchers, "_python", killing_the_first)
+    if times > 10:
+        with pytest.raises(SweepError, match="killed 10 times in a row"):
+            run_grid(config_for(epochs=2), RATES)
+    else:
+        assert [len(curve) for curve in curves(run_grid(config_for(epochs=2), RATES))] == [2, 2]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
@@ -32,6 +33,7 @@ _CLUSTER_VARIABLES = (
     PINNED_VARIABLE,
 )
 _IMPORTS_TO_LEARN = 2  # what only one trial imports may belong to its parameters
+_MOST_KILLS = 10  # in a row; imports take seconds, so a new server may well be hit too
 _kept_servers: ContextVar[list[_Server] | None] = ContextVar("kept_servers", default=None)
 
 
@@ -101,11 +103,18 @@ class Forker(Spawner):
             return super().launch(ticket)
         self._await_imports()
         pid = self._server.ask(Fork(ticket))
-        if pid is None:  # something killed the server
+        replaced = 0
+        while pid is None:
+            if replaced and not self._server.was_killed():
+                raise SweepError("No trial could be started: importing torch and Lightning failed.")
+            if replaced == _MOST_KILLS:
+                raise SweepError(
+                    "No trial could be started: the process that imports torch and Lightning was "
+                    f"killed {replaced} times in a row. Is the memory full?"
+                )
             self._replace_server()
+            replaced += 1
             pid = self._server.ask(Fork(ticket))
-        if pid is None:
-            raise SweepError("No trial could be started: importing torch and Lightning failed.")
         server = self._server
         return Launched(pid, lambda: server.ask(Reap(pid)))
 
@@ -177,6 +186,10 @@ class _Server:
             self._send(request)
             return pickle.load(self._stream)
         return None
+
+    def was_killed(self) -> bool:
+        """For a server that is gone."""
+        return self._process.wait() == -signal.SIGKILL
 
     def _send(self, message: Any) -> None:
         pickle.dump(message, self._stream, protocol=5)  # which copies no large buffer
