@@ -6,9 +6,20 @@ import atexit
 import gc
 import io
 import multiprocessing
+import pathlib
+import sys
 import threading
 import weakref
 from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+
+def namespaces_for(module: ModuleType) -> list[dict[str, Any]]:
+    """Where to replace a function of `os` or `os.path`. Python 3.10's pathlib keeps its own."""
+    if sys.version_info < (3, 11):
+        return [vars(module), vars(pathlib._normal_accessor)]  # type: ignore[attr-defined]
+    return [vars(module)]
 
 
 def drop_finalizers() -> None:

@@ -186,7 +186,7 @@ def _differs(own: Any, value: Any, view: str) -> bool:
 
 
 def _kind(value: Any) -> str:
-    return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
+    return f"{str(type(value).__module__).partition('.')[0]}.{type(value).__name__}"
 
 
 def _is_plain(value: Any, depth: int = 0) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from lightning_hpo.compat.interpreter import namespaces_for
 from lightning_hpo.compat.saves import before_torch_save
 from lightning_hpo.core.errors import FatalConfigError, SweepError
 from lightning_hpo.runtime.view import breaches, overlay, own_files, writes
@@ -222,10 +223,12 @@ class View:
         if self._is_overlay:
             for name in ("rename", "replace"):
                 moving = overlay.moving_across_mounts(getattr(os, name))
-                undo.enter_context(setting(vars(os), name, moving))
+                for namespace in namespaces_for(os):
+                    undo.enter_context(setting(namespace, name, moving))
         else:
             resolve = guard.staying_in_view(os.path.realpath)
-            undo.enter_context(setting(vars(os.path), "realpath", resolve))
+            for namespace in namespaces_for(os.path):
+                undo.enter_context(setting(namespace, "realpath", resolve))
         undo.enter_context(before_torch_save(lambda f: writes.announce(f, writes.Access.REPLACE)))
 
     def _wait_for_state(self) -> ViewState:

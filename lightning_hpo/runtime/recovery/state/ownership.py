@@ -28,6 +28,11 @@ _WITHOUT_STATE = re.compile(
 _HEAP_TYPE, _NO_INSTANCES, _IMMUTABLE_TYPE = 1 << 9, 1 << 7, 1 << 8
 
 
+def module_of(kind: type) -> str:
+    """Cython's own types have a descriptor in its place."""
+    return kind.__module__ if isinstance(kind.__module__, str) else "builtins"
+
+
 @cache
 def is_without_state(module: str) -> bool:
     return _WITHOUT_STATE.match(module) is not None
@@ -46,9 +51,9 @@ def _is_users_source(file: str) -> bool:
 
 @cache
 def is_users_class(kind: type) -> bool:
-    if _is_native(kind) or is_without_state(kind.__module__):
+    if _is_native(kind) or is_without_state(module_of(kind)):
         return False
-    module = sys.modules.get(kind.__module__)
+    module = sys.modules.get(module_of(kind))
     return module is None or is_users_module(module)
 
 

@@ -34,6 +34,7 @@ from lightning_hpo.runtime.recovery.state.nodes import (
 from lightning_hpo.runtime.recovery.state.ownership import (
     is_users_class,
     is_without_state,
+    module_of,
     native_base,
 )
 
@@ -90,9 +91,9 @@ def _kind_of(cls: type) -> type[Kind]:
     for bases, kind in _KINDS:
         if issubclass(cls, bases):
             return kind
-    if cls.__module__ in ("typing", "inspect"):
+    if module_of(cls) in ("typing", "inspect"):
         return objects.Constant
-    if is_without_state(cls.__module__) and not issubclass(cls, torch.nn.Module):
+    if is_without_state(module_of(cls)) and not issubclass(cls, torch.nn.Module):
         return Kind
     if native_base(cls) not in _INSTANCE_BASES or _has_own_pickling(cls):
         return objects.Picklable
@@ -102,7 +103,7 @@ def _kind_of(cls: type) -> type[Kind]:
 def _has_own_pickling(cls: type) -> bool:
     """A library leaves its caches out that way. Models and the user's classes may omit more."""
     is_ours_to_read = issubclass(cls, _MODEL + _DATA) or is_users_class(cls)
-    if is_ours_to_read or native_base(cls) is not object or "torch" in cls.__module__:
+    if is_ours_to_read or native_base(cls) is not object or "torch" in module_of(cls):
         return False
     methods = ("__reduce__", "__reduce_ex__", "__getstate__")
     return any(name in vars(base) for base in cls.__mro__[:-1] for name in methods)
@@ -166,7 +167,7 @@ class _Walk:
                 self._links[id(part)] = NodeReference(len(self.graph.nodes))
                 self.waiting.append((len(self.graph.nodes), allowance))
                 kind = Kind if id(part) in self._without else _kind_of(cls)
-                type_name = (cls.__module__, cls.__qualname__)
+                type_name = (module_of(cls), cls.__qualname__)
                 self.graph.nodes.append(Node(part_name(node, label), kind, type_name, _UNREAD))
                 self.graph.objects.append(part)
             parts[label] = self._links[id(part)]
