@@ -53,16 +53,18 @@ def command_for(contestant, task, seed, seconds, folder):
 def run(contestant, task, seed, seconds, data, log):
     """A row for each validation: seconds since the launch, epoch, validation and test loss."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        folder = Path(name)
+        # In the project, each trial would write a record of its own.
+        folder, record = Path(name, "project"), Path(name, "record.csv")
+        folder.mkdir()
         command = command_for(contestant, task, seed, seconds, folder)
-        variables = environment(RACE_DATA=data, RACE_RECORD=folder / "record.csv")
+        variables = environment(RACE_DATA=data, RACE_RECORD=record)
         began = time.time()
         process = psutil.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)
         with suppress(psutil.TimeoutExpired):
             if code := process.wait(seconds):
                 raise subprocess.CalledProcessError(code, command)
         kill_family(process)
-        rows = np.loadtxt(folder / "record.csv", delimiter=",", ndmin=2)
+        rows = np.loadtxt(record, delimiter=",", ndmin=2)
     rows[:, 0] -= began
     return rows[rows[:, 0] <= seconds]
 
