@@ -32,8 +32,9 @@ class CostModel:
 
     def of_new(self, points: Array) -> Array:
         """By a ridge regression, since most parameters scale the cost by a power."""
-        timed = [each for each in self._ladder.curves[-_RECENT:] if each.trial.seconds > 0]
-        if not (self.counts and timed):
+        recent = self._ladder.curves[-_RECENT:] if self.counts else []
+        timed = [each for each in recent if each.trial.seconds > 0]
+        if not timed:
             return np.zeros(len(points))
         known = np.array([each.point for each in timed])
         centre = known.mean(axis=0)
