@@ -26,6 +26,11 @@ def is_users_file(name: str) -> bool:
     return _PACKAGE_FOLDERS.isdisjoint(Path(name).parts)
 
 
+def module_of(kind: type) -> str:
+    """Cython's own types have a descriptor in its place."""
+    return kind.__module__ if isinstance(kind.__module__, str) else "builtins"
+
+
 def is_users(module: ModuleType) -> bool:
     """Whether it is neither installed nor ours. A library installed as editable is the user's."""
     names = vars(module)

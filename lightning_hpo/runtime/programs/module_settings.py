@@ -19,7 +19,7 @@ from pathlib import Path, PurePath
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from lightning_hpo.core.installed import is_users
+from lightning_hpo.core.installed import is_users, module_of
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, PurePath, enum.Enum)
 _COLLECTIONS = (tuple, list, set, frozenset, dict)
@@ -186,7 +186,7 @@ def _differs(own: Any, value: Any, view: str) -> bool:
 
 
 def _kind(value: Any) -> str:
-    return f"{str(type(value).__module__).partition('.')[0]}.{type(value).__name__}"
+    return f"{module_of(type(value)).partition('.')[0]}.{type(value).__name__}"
 
 
 def _is_plain(value: Any, depth: int = 0) -> bool:

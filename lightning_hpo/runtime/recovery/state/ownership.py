@@ -8,7 +8,7 @@ import types
 from functools import cache
 from typing import Any
 
-from lightning_hpo.core.installed import is_users_file
+from lightning_hpo.core.installed import is_users_file, module_of
 
 # They show, record or carry the training, and none of their state flows back into it.
 _WITHOUT_STATE = re.compile(
@@ -26,11 +26,6 @@ _WITHOUT_STATE = re.compile(
     re.VERBOSE,
 )
 _HEAP_TYPE, _NO_INSTANCES, _IMMUTABLE_TYPE = 1 << 9, 1 << 7, 1 << 8
-
-
-def module_of(kind: type) -> str:
-    """Cython's own types have a descriptor in its place."""
-    return kind.__module__ if isinstance(kind.__module__, str) else "builtins"
 
 
 @cache

@@ -20,6 +20,7 @@ from torch.utils import data
 
 from lightning_hpo.compat import tensors
 from lightning_hpo.compat.namespaces import in_each
+from lightning_hpo.core.installed import module_of
 from lightning_hpo.runtime.recovery.state import arrays, code, objects
 from lightning_hpo.runtime.recovery.state.nodes import (
     ATOMS,
@@ -34,7 +35,6 @@ from lightning_hpo.runtime.recovery.state.nodes import (
 from lightning_hpo.runtime.recovery.state.ownership import (
     is_users_class,
     is_without_state,
-    module_of,
     native_base,
 )
 
