@@ -3,6 +3,7 @@
 import math
 import re
 import shutil
+import time
 
 import pytest
 from simulated import (
@@ -74,8 +75,22 @@ def sections(page):
     return page.locator("section").evaluate_all("all => all.map(each => each.id)")
 
 
+def column(page, role):
+    return page.locator(f"#trials td.{role}")
+
+
 def cells(page, role):
-    return page.locator(f"#trials td.{role}").all_inner_texts()
+    """As they are now. After an action, `expect` something of the `column` first."""
+    return column(page, role).all_inner_texts()
+
+
+def turn(page, size):
+    """Resizes the window, and waits until the charts have been drawn again."""
+    page.locator(".chart svg").evaluate_all("all => all.forEach(each => each.id = 'old')")
+    page.set_viewport_size(size)
+    page.wait_for_function(
+        "!window.old && [...document.querySelectorAll('.chart')].every(chart => chart.view)"
+    )
 
 
 def dots_of(page, section):
@@ -113,34 +128,37 @@ def test_a_default_search(tmp_path, show):
     expect(page.locator("#parameters")).to_contain_text("not comparable")
     expect(page.locator("#workers")).to_contain_text("worker 3")
 
-    ranking = cells(page, "trial")
+    ranking, pinned = cells(page, "trial"), page.locator("#trials .pinned .trial")
     dots = page.locator("#parameters .chart").first.locator(".mark-symbol path")
     assert f"Trial {ranking[0]}: completed after epoch 20" in hover(page, dots.last)
     page.locator("#curves").scroll_into_view_if_needed()
     for trial, x, y in dots_of(page, "#curves"):  # many end at the same epoch, almost level
         page.mouse.click(x, y)
-        assert page.inner_text("#pinned strong").startswith(f"Trial {trial}:")
-        assert page.inner_text("#trials .pinned .trial") == str(trial)
+        expect(page.locator("#pinned strong")).to_have_text(re.compile(f"^Trial {trial}:"))
+        expect(pinned).to_have_text(str(trial))
         page.keyboard.press("Escape")
+        expect(pinned).to_have_count(0)
     stopped = page.locator("#trials tr:has(.reason)").first
     stopped.locator("button").press("Enter")
     expect(page.locator("#pinned")).to_contain_text(f"best ({ranking[0]})")
     expect(page.locator("#pinned .why")).to_contain_text(re.compile(r"\d\w\w of \d+ after epoch"))
-    before = page.inner_text("#trials .pinned .trial")
+    before = pinned.inner_text()
     page.keyboard.press("ArrowDown")
-    assert page.inner_text("#trials .pinned .trial") == ranking[ranking.index(before) + 1]
+    expect(pinned).to_have_text(ranking[ranking.index(before) + 1])
     for section in ("curves", "parameters", "pairs", "parallel", "workers"):
         expect(page.locator(f"#{section} path[stroke='{PINK}']").first).to_be_attached()
     page.click("#pinned [aria-label=Unpin]")
     expect(page.locator(f"path[stroke='{PINK}']")).to_have_count(0)
 
     page.click("#trials th.trial")
-    assert cells(page, "trial") == sorted(ranking, key=int)
+    expect(column(page, "trial")).to_have_text(sorted(ranking, key=int))
     page.click("#trials th.score")
     page.click("#trials th.score")
+    expect(page.locator("#trials th.score")).to_have_attribute("aria-sort", "descending")
     scores = cells(page, "score")
     assert scores == sorted(scores, key=lambda score: -float(score or "-inf"))
     page.fill("#trials input", "Out of memory")
+    expect(column(page, "trial")).not_to_have_count(len(ranking))
     assert set(cells(page, "status")) == {"failed"}
     page.locator("#trials summary").first.click()
     expect(page.locator("#trials pre").first).to_be_visible()
@@ -150,8 +168,7 @@ def test_a_default_search(tmp_path, show):
     expect(page.locator("#pairs [aria-pressed=true]")).to_contain_text("At the end")
 
     page.emulate_media(color_scheme="dark")
-    page.set_viewport_size({"width": 360, "height": 700})
-    page.locator("#parameters").scroll_into_view_if_needed()
+    turn(page, {"width": 360, "height": 700})
     page.wait_for_function("document.querySelector('#parameters svg')?.clientWidth < 330")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
@@ -165,9 +182,9 @@ def test_dragging_along_an_axis_chooses_trials(tmp_path, show):
     page.mouse.down()
     page.mouse.move(box["x"], box["y"] + box["height"] / 2)
     page.mouse.up()
-    assert cells(page, "trial") == list("98765")
+    expect(column(page, "trial")).to_have_text(list("98765"))
     page.mouse.click(box["x"], box["y"] + 20)
-    assert len(cells(page, "trial")) == 10
+    expect(column(page, "trial")).to_have_count(10)
 
 
 def varied(folder):
@@ -202,10 +219,11 @@ FILTERS = {
 def test_filtering_sorting_and_long_labels(tmp_path, show):
     page = show(varied(tmp_path))
     page.click("#trials th.score")
+    expect(page.locator("#trials th.score")).to_have_attribute("aria-sort", "descending")
     assert cells(page, "trial")[0] == "17"
     for text, wanted in FILTERS.items():
         page.fill("#trials input", text)
-        assert sorted(map(int, cells(page, "trial"))) == list(wanted), text
+        expect(column(page, "trial"), text).to_have_text([str(each) for each in reversed(wanted)])
     expect(page.locator("#trials footer")).to_contain_text("No column is named nothing")
     for section in ("#parameters", "#parallel", "#importance"):
         text = page.locator(section).text_content()
@@ -221,15 +239,16 @@ def test_on_a_phone(tmp_path, show):
     touch = page.context.new_cdp_session(page)
 
     def swipe_down_the_first_axis():
-        page.locator("#parallel .chart").evaluate(
-            "chart => chart.scrollIntoView({block: 'center'})"
+        """Fast enough to fling, however busy the machine is. Returns where the page was before."""
+        top = page.locator("#parallel .chart").evaluate(
+            "chart => (chart.scrollIntoView({block: 'center'}), scrollY)"
         )
-        box = page.locator("#parallel .mark-rule line").first.bounding_box()
-        for step in range(6):
+        box, start = page.locator("#parallel .mark-rule line").first.bounding_box(), time.time()
+        for step, kind in enumerate(["touchStart", *["touchMove"] * 5, "touchEnd"]):
             point = {"x": box["x"], "y": box["y"] + 2 + step * box["height"] / 10}
-            kind = "touchMove" if step else "touchStart"
-            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
-        touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+            event = {"type": kind, "touchPoints": [] if kind == "touchEnd" else [point]}
+            touch.send("Input.dispatchTouchEvent", event | {"timestamp": start + step * 0.004})
+        return top
 
     page.locator("#curves").scroll_into_view_if_needed()
     trial, x, y = dots_of(page, "#curves")[3]
@@ -238,23 +257,26 @@ def test_on_a_phone(tmp_path, show):
     lines = "all => all.map(each => each.getClientRects().length)"
     assert set(page.locator(".whole").evaluate_all(lines)) == {1}
     page.tap("#pinned [aria-label=Unpin]")
+    expect(page.locator("#pinned")).to_be_hidden()
 
-    page.tap("#parallel .for-touch")
+    toggle = page.locator("#parallel .for-touch")
+    toggle.tap()
+    expect(toggle).to_have_attribute("aria-pressed", "true")
     swipe_down_the_first_axis()
     expect(page.locator("#trials footer")).to_contain_text("as chosen")
     chosen = cells(page, "trial")
     assert 0 < len(chosen) < 18
-    page.locator("#parallel svg").evaluate("drawing => drawing.id = 'old'")
-    page.set_viewport_size({"width": 800, "height": 390})
-    page.wait_for_function("!window.old && document.querySelector('#parallel .chart').view")
+    turn(page, {"width": 800, "height": 390})
     assert cells(page, "trial") == chosen
-    page.locator("#trials footer button", has_text="Clear").tap()
-    assert len(cells(page, "trial")) == 18
+    page.locator("#trials footer button", has_text="Clear").tap()  # which a fling would swallow
+    expect(column(page, "trial")).to_have_count(18)
 
-    page.set_viewport_size(PHONE["viewport"])
-    page.wait_for_function("document.querySelector('#parameters svg')?.clientWidth < 360")
-    page.tap("#parallel .for-touch")
-    swipe_down_the_first_axis()  # now it only scrolls
+    turn(page, PHONE["viewport"])
+    assert page.evaluate("document.querySelector('#parameters svg').clientWidth") < 360
+    toggle.tap()
+    expect(toggle).to_have_attribute("aria-pressed", "false")
+    top = swipe_down_the_first_axis()
+    page.wait_for_function(f"scrollY < {top}")  # now it only scrolls
     assert len(cells(page, "trial")) == 18
 
 
@@ -295,6 +317,7 @@ def test_a_real_sweep_with_failures(show):
     assert "train({'depth': 3, 'width': 2})" in page.inner_text("#best")
     assert "warm_start" not in page.inner_text("#advice pre")  # which a grid would refuse
     page.locator("#trials summary").first.click()
+    expect(page.locator("#trials pre").first).to_be_visible()
     box = page.locator("#trials pre").first.bounding_box()
     assert box["width"] > 900
     assert box["x"] + box["width"] <= DESKTOP["width"]
@@ -369,7 +392,7 @@ def test_5000_trials(tmp_path, show):
     page = show(huge(tmp_path, dimensions=2, epochs=8))
     page.click("#trials th.trial")
     page.click("#trials th.trial")
-    assert cells(page, "trial")[0] == "4999"
+    expect(column(page, "trial").first).to_have_text("4999")
     page.click("#trials footer button")
     expect(page.locator("#trials footer")).to_contain_text("600 of 5000")
 

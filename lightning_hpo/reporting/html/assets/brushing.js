@@ -27,13 +27,20 @@ function allowBrushing(holder) {
   };
   const withRange = (axis, range) => Object.assign([...ranges], { [axis]: range });
   setRanges(holder, ranges);
+  // Despite touch-action, Chromium takes a quick swipe for a fling, and spends the next tap on stopping it.
+  let isAlongAxis = false;
+  holder.ontouchmove = (event) => {
+    if (isAlongAxis && event.cancelable) event.preventDefault();
+  };
   holder.onpointerdown = (down) => {
-    holder.isBrushing = false;
+    holder.isBrushing = isAlongAxis = false;
     if (down.button || (down.pointerType === "touch" && !parallel.classList.contains("choosing"))) return;
     const [start, before, dragging] = [place(down), ranges, new AbortController()];
     const listen = (name, listener) => addEventListener(name, listener, { signal: dragging.signal });
     listen("pointermove", (event) => {
-      holder.isBrushing ||= Math.abs(event.clientY - down.clientY) > LEAST_DRAG;
+      const [across, along] = [event.clientX - down.clientX, event.clientY - down.clientY].map(Math.abs);
+      holder.isBrushing ||= along > LEAST_DRAG;
+      isAlongAxis ||= along > across;
       if (holder.isBrushing) setRanges(holder, withRange(start.axis, [start.at, place(event).at].sort((a, b) => a - b)));
     });
     listen("pointerup", () => {
