@@ -23,7 +23,8 @@ import torch
 
 from benchmarks.processes import environment, kill_family
 from benchmarks.race import scoring
-from benchmarks.race.tasks import ALL_TASKS
+from benchmarks.race.record import TIME
+from benchmarks.race.tasks import SCRIPT_TASKS
 
 PEER = "optuna-default"
 
@@ -46,10 +47,11 @@ def cpu_seconds(process):
 
 
 def run(contestant, task, seed, seconds, data, log):
-    """A row for each validation: CPU seconds since the launch, epoch, validation and test loss."""
+    """The record's rows, with CPU seconds since the launch as their time."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         project, record = Path(name, "project"), Path(name, "record.csv")
         project.mkdir()
+        record.touch()
         command = command_for(contestant, task, seed)
         variables = environment(RACE_DATA=data, RACE_RECORD=record)
         clock = [(time.time(), 0.0)]
@@ -63,8 +65,8 @@ def run(contestant, task, seed, seconds, data, log):
         finally:
             kill_family(process)
         rows = np.loadtxt(record, delimiter=",", ndmin=2)
-    rows[:, scoring.TIME] = np.interp(rows[:, scoring.TIME], *zip(*clock, strict=True))
-    return rows[rows[:, scoring.TIME] < seconds]
+    rows[:, TIME] = np.interp(rows[:, TIME], *zip(*clock, strict=True))
+    return rows[rows[:, TIME] < seconds]
 
 
 def main():
@@ -73,14 +75,16 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=35)
     parser.add_argument("--jobs", type=int, default=2, help="searches at a time")
-    parser.add_argument("--tasks", nargs="+", default=list(ALL_TASKS), choices=list(ALL_TASKS))
+    parser.add_argument(
+        "--tasks", nargs="+", default=list(SCRIPT_TASKS), choices=list(SCRIPT_TASKS)
+    )
     parser.add_argument("--only", choices=[scoring.OURS, PEER], help="run one side, with no table")
     arguments = parser.parse_args()
     folder, seconds = arguments.folder.absolute(), arguments.seconds
     folder.mkdir(parents=True, exist_ok=True)
     for task in arguments.tasks:
         if not (folder / f"{task}.pt").exists():
-            torch.save(ALL_TASKS[task].load_data(), folder / f"{task}.pt")
+            torch.save(SCRIPT_TASKS[task].load_data(), folder / f"{task}.pt")
     contestants = [arguments.only] if arguments.only else [scoring.OURS, PEER]
     runs = {task: {contestant: [] for contestant in contestants} for task in arguments.tasks}
     cases = list(itertools.product(range(arguments.seeds), runs, contestants))

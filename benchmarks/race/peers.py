@@ -1,28 +1,36 @@
 """Runs one peer until it is killed: `python -m benchmarks.race.peers PEER TASK SEED WORKERS`."""
 
 import inspect
+import math
 import multiprocessing
 import sys
 from functools import partial
 from pathlib import Path
 
-import lightning.pytorch as pl
 import optuna
 
-from benchmarks.race.tasks import ALL_TASKS, EPOCHS, TRAINER
+from benchmarks.race.loop import NoisyLoop
 
 
-class Best(pl.Callback):
-    loss = float("inf")
+def task_named(name):
+    """Imports Lightning only for a task that uses it."""
+    if name == NoisyLoop.__name__:
+        return NoisyLoop
+    from benchmarks.race.tasks import SCRIPT_TASKS, TASKS
 
-    def on_validation_end(self, trainer, pl_module):
-        self.loss = min(self.loss, float(trainer.callback_metrics["val_loss"]))
+    return (TASKS | SCRIPT_TASKS)[name]
 
 
-def train(task, parameters, seed, callback):
-    pl.seed_everything(seed)
-    pl.Trainer(callbacks=[best := Best(), callback], **TRAINER).fit(task(**parameters))
-    return best.loss
+def train(task, parameters, seed, report):
+    """Calls `report(step, loss)` after each validation, and returns the best loss."""
+    losses = []
+
+    def on_validation(loss):
+        losses.append(loss)
+        report(task.first_step + len(losses) - 1, loss)
+
+    task.train_once(parameters, seed, on_validation)
+    return min(filter(math.isfinite, losses), default=math.inf)
 
 
 def first_configuration(task):
@@ -42,7 +50,6 @@ def distributions(task):
 def run_optuna(task, seed, workers, pruner=None):
     """Forks after the imports, which is the quickest way to start several Optuna processes."""
     from optuna.storages.journal import JournalFileBackend, JournalStorage
-    from optuna_integration import PyTorchLightningPruningCallback
 
     def open_study(worker):
         storage = JournalStorage(JournalFileBackend("optuna.log"))
@@ -51,13 +58,17 @@ def run_optuna(task, seed, workers, pruner=None):
             storage=storage, sampler=sampler, pruner=pruner, study_name="race", load_if_exists=True
         )
 
+    def report(trial, step, loss):
+        trial.report(loss, step)
+        if trial.should_prune():
+            raise optuna.TrialPruned
+
     def work(worker):
         study = open_study(worker)
         while True:
             trial = study.ask(distributions(task))
             try:
-                pruning = PyTorchLightningPruningCallback(trial, "val_loss")
-                study.tell(trial, train(task, trial.params, seed, pruning))
+                study.tell(trial, train(task, trial.params, seed, partial(report, trial)))
             except optuna.TrialPruned:
                 study.tell(trial, state=optuna.trial.TrialState.PRUNED)
 
@@ -70,18 +81,17 @@ def run_optuna(task, seed, workers, pruner=None):
 def run_ray(task, seed, workers):
     import ray
     from ray import tune
-    from ray.tune.integration.pytorch_lightning import TuneReportCheckpointCallback
     from ray.tune.search.optuna import OptunaSearch
 
     def trainable(parameters):
-        train(task, parameters, seed, TuneReportCheckpointCallback(save_checkpoints=False))
+        train(task, parameters, seed, lambda _, loss: tune.report({"val_loss": loss}))
 
     ray.init(num_cpus=workers, include_dashboard=False)
     goal = {"metric": "val_loss", "mode": "min"}
     first = [first_configuration(task)]
     config = tune.TuneConfig(
         search_alg=OptunaSearch(distributions(task), points_to_evaluate=first, seed=seed, **goal),
-        scheduler=tune.schedulers.ASHAScheduler(max_t=EPOCHS, **goal),
+        scheduler=tune.schedulers.ASHAScheduler(max_t=task.validations, **goal),
         num_samples=-1,
         max_concurrent_trials=workers,
         reuse_actors=True,
@@ -98,4 +108,4 @@ PEERS = {
 
 if __name__ == "__main__":
     peer, task, seed, workers = sys.argv[1:]
-    PEERS[peer](ALL_TASKS[task], int(seed), int(workers))
+    PEERS[peer](task_named(task), int(seed), int(workers))

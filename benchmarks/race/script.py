@@ -5,16 +5,16 @@ import inspect
 
 import lightning.pytorch as pl
 
-from benchmarks.race.tasks import ALL_TASKS, TRAINER
+from benchmarks.race.tasks import SCRIPT_TASKS, TRAINER
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--seed", type=int, default=0)
 commands = parser.add_subparsers(dest="task", required=True)
-for name, task in ALL_TASKS.items():
+for name, task in SCRIPT_TASKS.items():
     command = commands.add_parser(name)
     for option in inspect.signature(task).parameters.values():
         command.add_argument(f"--{option.name}", type=option.annotation, default=option.default)
 options = vars(parser.parse_args())
 
 pl.seed_everything(options.pop("seed"))
-pl.Trainer(**TRAINER).fit(ALL_TASKS[options.pop("task")](**options))
+pl.Trainer(**TRAINER).fit(SCRIPT_TASKS[options.pop("task")](**options))
