@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import pickle
 import signal
@@ -91,20 +92,19 @@ class Forker(Spawner):
         kept = _kept_servers.get()
         self._server = kept.pop() if kept and kept[-1].ask(job) else _Server(job)
         self._retired: list[_Server] = []  # their children still run
-        self._imported: list[str] = []
         self._counts: Counter[str] | None = Counter()
         self._thread = ThreadPoolExecutor(1)
-        self._importing: list[tuple[tuple[str, ...], Future[bool]]] = []
-        # Lightning imports optional libraries, and one of them may start CUDA.
-        self._can_fork = self._thread.submit(self._server.ask, ImportAhead(()))
+        # Each batch of modules, with the server's answer to whether it is still safe to fork.
+        self._imports: list[tuple[tuple[str, ...], Future[bool | None]]] = []
+        self._import_ahead(())  # Lightning imports optional libraries, and one may start CUDA
 
     def launch(self, ticket: Ticket) -> Launched:
-        if self._can_fork.result() is False:
-            return super().launch(ticket)
-        self._await_imports()
-        pid = self._server.ask(Fork(ticket))
-        replaced = 0
-        while pid is None:
+        for replaced in itertools.count():
+            if not self._can_fork():
+                return super().launch(ticket)
+            pid = self._server.ask(Fork(ticket))
+            if pid is not None:
+                break
             if replaced and not self._server.was_killed():
                 raise SweepError("No trial could be started: importing torch and Lightning failed.")
             if replaced == _MOST_KILLS:
@@ -113,8 +113,6 @@ class Forker(Spawner):
                     f"killed {replaced} times in a row. Is the memory full?"
                 )
             self._replace_server()
-            replaced += 1
-            pid = self._server.ask(Fork(ticket))
         server = self._server
         return Launched(pid, lambda: server.ask(Reap(pid)))
 
@@ -124,24 +122,40 @@ class Forker(Spawner):
         modules = [name for name in modules if self._counts[name] < _IMPORTS_TO_LEARN]
         self._counts.update(dict.fromkeys(modules, _IMPORTS_TO_LEARN if are_common else 1))
         new = tuple(name for name in modules if self._counts[name] >= _IMPORTS_TO_LEARN)
-        if new:  # in a thread, so that running trials get their verdicts meanwhile
-            self._importing.append((new, self._thread.submit(self._server.ask, ImportAhead(new))))
+        if new:
+            self._import_ahead(new)
         return bool(new)
 
-    def _await_imports(self) -> None:
-        importing, self._importing = self._importing, []
-        for modules, is_safe in importing:
-            if not is_safe.result():  # as if one starts CUDA; so each trial imports them itself
-                self._counts = None
-                self._replace_server()
-                return
-            self._imported += modules
+    def _import_ahead(self, modules: tuple[str, ...]) -> None:
+        """In a thread, so that running trials get their verdicts meanwhile."""
+        self._imports.append((modules, self._thread.submit(self._server.ask, ImportAhead(modules))))
+
+    def _can_fork(self) -> bool:
+        """Waits for the imports. Trials import an unsafe batch, and all after it, themselves."""
+        while (unsafe := self._first_unsafe_batch()) is not None:
+            self._counts = None
+            if unsafe == 0:
+                return False
+            del self._imports[unsafe:]
+            self._replace_server()
+        return True
+
+    def _first_unsafe_batch(self) -> int | None:
+        """One that starts CUDA, say, or crashes the server. A kill says nothing about a batch."""
+        for index, (modules, answer) in enumerate(self._imports):
+            is_safe = answer.result()
+            if is_safe is None and (not modules or self._server.was_killed()):
+                break  # `launch` finds the server gone
+            if not is_safe:
+                return index
+        return None
 
     def _replace_server(self) -> None:
         self._retired.append(self._server)
         self._server = _Server(self._job)
-        if self._imported:
-            self._server.ask(ImportAhead(tuple(self._imported)))
+        batches, self._imports = self._imports, []
+        for modules, _ in batches:
+            self._import_ahead(modules)
 
     def close(self) -> None:
         for server in self._retired:
