@@ -167,6 +167,25 @@ def test_libraries_are_imported_ahead_unless_the_code_prepares_for_them():
     assert (results[0]["curve"], results[-1]["curve"]) == ([0], [1])
 
 
+def test_an_option_that_the_script_overwrites_is_named():
+    Path("train.py").write_text(
+        "import argparse, lightning_hpo\n"
+        "parser = argparse.ArgumentParser()\n"
+        "for name in ('lost', 'scaled', 'clipped', 'kept', 'single'):\n"
+        "    parser.add_argument(f'--{name}', type=int)\n"
+        "args = parser.parse_args()\n"
+        "vars(args).update(lost=7, scaled=2 * args.scaled, clipped=min(args.clipped, 2))\n"
+        "lightning_hpo.report(args.kept)"
+    )
+    names = ("lost", "scaled", "clipped", "kept")
+    start_with = [dict.fromkeys(names, value) | {"single": 1} for value in (3, 2, 1, 4)]
+    parameters = options(**{name: [1, 2, 3, 4] for name in names}, single=[1])
+    section = {"sampler": {"type": "random", "num_samples": 4}, "executor": {"num_workers": 1}}
+    sweep("python train.py", parameters=parameters, start_with=start_with, **section)
+    (notice,) = (each["text"] for each in events("notice") if "no effect" in each["text"])
+    assert notice.startswith("Tuning lost has") and notice.endswith("set each to 7.")
+
+
 def test_a_script_that_ships_with_lightning():
     Path("train.py").write_text(
         "from lightning.pytorch.cli import LightningCLI\n"

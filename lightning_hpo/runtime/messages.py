@@ -144,6 +144,12 @@ class Told:
 
 
 @dataclass(frozen=True)
+class OptionValues:
+    parsed: dict[str, Any]  # all of a script's options, by the names that would tune them
+    tuned: dict[str, Any]  # by parameter, as training began; the script may have changed them
+
+
+@dataclass(frozen=True)
 class Report:
     """Answered with a `Verdict`. Every rank sends it, and the first rank's counts."""
 
@@ -160,7 +166,7 @@ class Report:
     metrics: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
     overhead: float = 0.0
-    options: dict[str, Any] | None = None  # as a script has parsed them, with its first report
+    options: OptionValues | None = None  # with a process's first report
     torch_seed: int | None = None  # as training began, whoever had set it
 
 

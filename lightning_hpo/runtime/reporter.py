@@ -10,7 +10,15 @@ from lightning_hpo.core.trial import Decision
 from lightning_hpo.runtime.accelerators import Accelerator
 from lightning_hpo.runtime.channel import Channel
 from lightning_hpo.runtime.libraries import ImportLog
-from lightning_hpo.runtime.messages import Imported, LetGo, Report, Verdict, Waiting, Wake
+from lightning_hpo.runtime.messages import (
+    Imported,
+    LetGo,
+    OptionValues,
+    Report,
+    Verdict,
+    Waiting,
+    Wake,
+)
 from lightning_hpo.runtime.placement import USAGE_SECONDS
 
 
@@ -19,6 +27,7 @@ class Reporter:
         self.is_stopped = False
         self.imports: ImportLog | None = None
         self.options: dict[str, Any] | None = None  # to go with the next report
+        self.tuned_values: dict[str, Any] = {}  # likewise
         self.torch_seed: int | None = None
         self._channel, self._accelerator, self._can_pause = channel, accelerator, can_pause
         self._overhead = 0.0
@@ -49,7 +58,8 @@ class Reporter:
         overhead, self._overhead = self._overhead, 0.0
         can_pause = report.can_pause and self._can_pause
         facts: dict[str, Any] = {"seconds": self._lap(), "overhead": overhead}
-        facts["options"], self.options = self.options, None
+        facts["options"] = OptionValues(self.options, self.tuned_values) if self.options else None
+        self.options = None
         facts["torch_seed"] = self.torch_seed
         self._channel.send(dataclasses.replace(report, can_pause=can_pause, **facts))
         verdict: Verdict = self._channel.receive(Verdict)

@@ -5,20 +5,37 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_hpo.core.text import root_cause
+from lightning_hpo.core.text import describe_value, root_cause
 from lightning_hpo.core.trial import Trial
+from lightning_hpo.runtime.messages import OptionValues
 from lightning_hpo.storage.events import OptionsRead, TrialCut, TrialRevised
 from lightning_hpo.sweep.preparation import PreparedSweep
 from lightning_hpo.sweep.recorder import Recorder
 from lightning_hpo.sweep.space_changes import option_named
 
 _LONGEST_KEPT = 24  # characters; longer text is rarely tuned, and may be a key or a token
+_FEWEST_OVERWRITTEN = 3  # trials; two may well be rounded or clipped to one value
 
 
 def take_options(
+    sweep: PreparedSweep, recorder: Recorder, trial: Trial, options: OptionValues
+) -> None:
+    _take_parsed(sweep, recorder, trial, options.parsed)
+    for name in options.tuned.keys() & trial.parameters.keys():
+        sweep.trained_values.setdefault(name, {})[trial.id] = options.tuned[name]
+    for name, trained in sweep.trained_values.items():
+        given = {repr(sweep.study.trials[each].parameters[name]) for each in trained}
+        value, *others = set(trained.values())
+        if len(trained) >= _FEWEST_OVERWRITTEN and len(given) > 1 and not others:
+            recorder.notify_once(
+                f"Tuning {name} has had no effect so far: trials were given different values, but "
+                f"after parsing them the script set each to {describe_value(value)}."
+            )
+
+
+def _take_parsed(
     sweep: PreparedSweep, recorder: Recorder, trial: Trial, options: Mapping[str, Any]
 ) -> None:
-    """`options` are the values that the trial's script has parsed."""
     tuned = {name: option_named(name, options) for name in sweep.spec.space.shapes}
     if not sweep.state.script_options:  # for a parameter that a later resume may add
         others = {

@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,8 @@ class PreparedSweep:
     study: Study
     project: Project
     space_change: SpaceChanged | None = None  # since it last ran
+    # By parameter and trial, in this run: the value that the script held as training began.
+    trained_values: dict[str, dict[int, Any]] = field(default_factory=dict)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -78,6 +79,7 @@ class CommandLine:
         self.complaint = ""  # the last thing that a parser found fault with
         self._problem: ConfigError | None = None
         self._known: set[str] = set()
+        self._read_again: dict[str, Callable[[], Any]] = {}  # by parameter
         self.is_parsing = False
         self._program_length = len(self.words) - len(sys.argv[1:])
         # A shell script may add words of its own, which a change to our command cannot reach.
@@ -99,6 +101,11 @@ class CommandLine:
                 )
                 self.refuse(each.name, f"{problem} {_WAY_OUT}")
         self._refuse_unknown()
+
+    def tuned_values(self) -> dict[str, Any]:
+        """By parameter, as the script holds them by now, where it can have changed them."""
+        values = {name: read() for name, read in self._read_again.items()}
+        return {name: v for name, v in values.items() if type(v) in (bool, int, float, str)}
 
     def note_all_read(self) -> None:
         """The script has asked its tool for the values, so they need no options."""
@@ -237,6 +244,7 @@ class CommandLine:
         grammar: Grammar,
         parse: Callable[[list[str]], Any],
         read: Callable[[Any, Option], Any],
+        is_mutable: bool = False,
     ) -> Any:
         """Respell the words, parse them, and check the result.
 
@@ -245,6 +253,7 @@ class CommandLine:
             grammar: What it takes.
             parse: The library's own parsing.
             read: Finds an option's value in the result, or gives UNREADABLE.
+            is_mutable: Whether `read` would show what the script assigns to an option later.
         """
         if self.is_parsing:  # a subparser, whose words are respelt already
             return parse(list(words))
@@ -264,6 +273,8 @@ class CommandLine:
             parsed = UNREADABLE if place is None else read(result, place[1])
             if each in arguments:
                 self.check(each, parsed)
+                if is_mutable and place is not None:
+                    self._read_again[each.name] = functools.partial(read, result, place[1])
             elif parsed is not UNREADABLE:
                 each.is_bypassed |= not is_same(parsed, each.value)
         return result

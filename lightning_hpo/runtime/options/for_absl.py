@@ -36,6 +36,7 @@ def adapt(module: ModuleType, line: CommandLine) -> list[Patch]:
             Grammar(declared, undeclared=nested),
             lambda words: original(flags, [*argv[:1], *words], known_only),
             read,
+            is_mutable=True,
         )
 
     return [Patch(module.FlagValues, "__call__", parse)]

@@ -27,7 +27,11 @@ def adapt(module: ModuleType, line: CommandLine) -> list[Patch]:
         if not all(isinstance(word, str) for word in words):
             return original(parser, words, namespace)
         return line.parse(
-            words, _grammar(parser), lambda words: original(parser, words, namespace), _read
+            words,
+            _grammar(parser),
+            lambda words: original(parser, words, namespace),
+            _read,
+            is_mutable=True,
         )
 
     patches = [Patch(module.ArgumentParser, name, parse) for name in _METHODS]

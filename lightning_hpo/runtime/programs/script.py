@@ -93,7 +93,12 @@ class ScriptProgram(Program):
 
         task = session.task
         with passing_values(self.command, task.parameters, task.directory, on_respelt) as line:
-            session.before_training = line.verify
+
+            def before_training() -> None:
+                line.verify()
+                session.reporter.tuned_values = line.tuned_values()
+
+            session.before_training = before_training
             session.present_options = lambda: line.present
             yield
             line.verify()
