@@ -83,10 +83,12 @@ def test_a_hydra_project_is_tuned_resumed_and_trained_again(capsys):
     written = yaml.safe_load(Path("results/train.yaml").read_text())
     assert written["command"] == shlex.join(command[1:])
     assert list(written["hyperopt"]["parameters"]) == ["model.lr"]
+    assert written["hyperopt"]["start_with"] == [{"model.lr": 0.1}]
     assert {k: v for k, v in files_in(".").items() if k.parts[0] != "results"} == before
 
-    baseline = saved_results(folder)[0]
+    baseline, probe, *_ = saved_results(folder)
     assert baseline["parameters"] == {"model.lr": 0.01}
+    assert probe["parameters"] == {"model.lr": 0.1}
     assert not (folder / "code/project/results").exists()
 
     trials = len(saved_results(folder))

@@ -1,10 +1,11 @@
-"""A range with `limits` moves outwards when the best lies at its edge."""
+"""A range with `limits` moves outwards when the best lies at or beyond its edge."""
 
 import math
 
 import pytest
 
 from lightning_hpo import Study, tune
+from lightning_hpo.core.trial import Trial
 from lightning_hpo.sweep.widening import widened
 
 RATE = {"type": "float", "low": 1e-5, "high": 1e-3, "scale": "log", "limits": [1e-8, 0.5]}
@@ -57,3 +58,40 @@ def test_a_sweep_moves_its_range_and_keeps_it_when_it_resumes(capsys):
         assert "cannot win" not in capsys.readouterr().out
     fixed = {"type": "float", "low": 1e-5, "high": 1e-3, "scale": "log"}
     assert sweep(16, idle=IDLE, lr=fixed).best_parameters["lr"] <= 1e-3
+
+
+def looks(rates, loss):
+    """First looks, none of which is at an edge. The baseline's decay of 0 is outside its range."""
+    decays = [0, 3e-5, 4e-4, 6e-5, 2e-4]
+    trials = [Trial(i, {"lr": lr, "decay": decays[i]}, "minimize") for i, lr in enumerate(rates)]
+    for trial in trials:
+        trial.record(loss(trial.parameters["lr"]))
+    return trials
+
+
+RATES = [5e-5, 2e-5, 1e-4, 3e-4, 1.5e-4]
+BOTH = {"decay": RATE, "lr": RATE}
+
+
+@pytest.mark.parametrize(
+    ("loss", "moved"),
+    [
+        (lambda lr: 2.3 - 100 * lr, {"high": 1e-2}),
+        (math.log, {"low": 1e-6}),
+        (lambda lr: math.log(lr / 6e-4) ** 2, None),  # the best is inside, beyond all trials
+        (lambda lr: 1 / lr, None),  # it levels off
+        (lambda lr: 1.0, None),
+        (lambda lr: -lr if lr > 2e-5 else math.nan, None),
+        (lambda lr: [3, 5, 1, 0, 4][RATES.index(lr)], None),
+    ],
+)
+def test_first_looks_that_keep_improving_move_a_range_before_any_is_at_its_edge(loss, moved):
+    assert widened(BOTH, looks(RATES, loss)) == (moved and BOTH | {"lr": RATE | moved})
+
+
+def test_first_looks_are_compared_at_the_same_step():
+    trials = looks(RATES, lambda lr: 2.3 - 100 * lr)
+    trials[0].record(2.275)
+    assert widened(BOTH, trials) == BOTH | {"lr": RATE | {"high": 1e-2}}
+    trials[0].record(1.0)  # but a range does not move away from the leader
+    assert widened(BOTH, trials) is None

@@ -21,8 +21,9 @@ from lightning_hpo.core.text import say
 
 _HEADING = """\
 # Written by `lightning-hpo tune`. Edit it freely, and run it with `lightning-hpo sweep`.
-# A range moves outwards, as far as its `limits`, when the best value lies at its edge.
+# A range moves outwards, as far as its `limits`, when the best value lies at or beyond its edge.
 """
+_PROBE = "  # An early look at a bolder learning rate shows whether its range should move.\n"
 
 
 def add_to(commands: Any) -> None:
@@ -50,6 +51,7 @@ def _tune(arguments: argparse.Namespace) -> int:
 
 
 def _write_and_run(arguments: argparse.Namespace) -> int:
+    from lightning_hpo.config.auto.space import first_probe
     from lightning_hpo.config.dialects import hydra
     from lightning_hpo.config.sweep_file import SweepFile
     from lightning_hpo.storage.folder import next_folder
@@ -74,6 +76,9 @@ def _write_and_run(arguments: argparse.Namespace) -> int:
         chosen = section  # where the command selects a sweeper's config, which has the space
         if "hyperopt" not in hydra.translated({"command": words}, Path()):
             chosen = SweepFile.read(data, Path(), arguments.workers, options).config["hyperopt"]
+            probe = first_probe(chosen["parameters"]) if folder is None else None
+            if probe:
+                chosen = {**chosen, "start_with": [probe]}
         file = _write(parent, name, _sweep_text(words, chosen, arguments.random_seed))
     say(f"The sweep file is {file}")
     if arguments.dry_run:
@@ -118,6 +123,9 @@ def _sweep_text(words: list[str], section: dict[str, Any], seed: int | None) -> 
             "" if seed is None else line("seed_everything", seed, 0),
             "hyperopt:\n",
             *(line(key, section[key], 1) for key in keys),
+            _PROBE + line("start_with", section["start_with"], 1)
+            if "start_with" in section
+            else "",
             "  parameters:\n" if "parameters" in section else "",
             *(line(name, spec, 2) for name, spec in section.get("parameters", {}).items()),
         ]

@@ -67,6 +67,16 @@ def choose_space(findings: Findings, metrics: Sequence[str]) -> dict[str, Range]
     return dict(list(space.items())[:MOST_PARAMETERS])
 
 
+def first_probe(space: Mapping[str, Range]) -> dict[str, float]:
+    """Ten times the present learning rates, for a space that `choose_space` has made.
+
+    The search trains its favourite to the end after about five first looks. If the rate is far too
+    low, all five may have learnt too little to show that, unless one is known to be bolder.
+    """
+    rates = (name for name in space if (known := known_option(name)) and known.setting == "lr")
+    return {name: float(f"{space[name]['high'] / 3:.3g}") for name in rates}
+
+
 def _in_use(known: KnownOption, named: dict[str, float], findings: Findings) -> dict[str, float]:
     """A script may have a `momentum` that its Adam ignores, or one that is BatchNorm's."""
     if known.setting is None or not findings.optimizer:
