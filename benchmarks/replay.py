@@ -17,16 +17,21 @@ far is from the table's best, where a median run has 1. It is averaged over seed
 tables by a geometric mean. A speed-up is the training that a peer needs for the regret that it has
 after 5, 10 and 20 full trainings, over the training that the search needs for the same; again a
 geometric mean. Peers are given no first configuration.
+
+With `--validations N`, a run shows only N of its values, evenly spaced, and only those count for
+the regret. Our search may then send scouts, which see an earlier value and pay for its steps.
 """
 
 from __future__ import annotations
 
 import argparse
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -57,9 +62,10 @@ class Table:
     horizons: np.ndarray
     costs: np.ndarray | None  # of each run's steps, with a mean of 1
     schedules: np.ndarray | None
+    validations: int | None = None  # in a run; None if every step has one
 
     @classmethod
-    def load(cls, path: Path) -> Table:
+    def load(cls, path: Path, validations: int | None = None) -> Table:
         with np.load(path, allow_pickle=False) as file:
             lengths, seconds = file["lengths"], file.get("seconds")
             return cls(
@@ -70,15 +76,25 @@ class Table:
                 file.get("horizons", lengths),
                 None if seconds is None else seconds / seconds.mean(),
                 file.get("schedules"),
+                validations,
             )
 
     @property
     def sign(self) -> int:
         return 1 if self.goal == "maximize" else -1
 
-    @property
+    def validated_steps(self, row: int) -> list[int]:
+        length = int(self.lengths[row])
+        count = min(self.validations or length, length)
+        return [round(length * index / count) for index in range(1, count + 1)]
+
+    @cached_property
     def bests(self) -> np.ndarray:
-        return np.nan_to_num(self.sign * self.curves, nan=-np.inf).max(axis=1)
+        gains = np.nan_to_num(self.sign * self.curves, nan=-np.inf)
+        if self.validations is None:
+            return gains.max(axis=1)
+        steps = (np.array(self.validated_steps(row)) for row in range(len(gains)))
+        return np.array([row[each - 1].max() for row, each in zip(gains, steps, strict=True)])
 
     def regret(self, values: np.ndarray) -> np.ndarray:
         sign, bests = self.sign, self.bests
@@ -119,7 +135,8 @@ class Replay:
             trial = self._study.ask()
             if trial is not None and (trial.id in self._rows or self._place(trial)):
                 yield START_COST, np.nan
-                yield from self._train(trial.id)
+                share = getattr(trial, "scout_share", None)
+                yield from self._scout(trial.id, share) if share else self._train(trial.id)
                 continue
             if trial is not None:
                 self._study.finish(trial.id, error="every recorded run is used")
@@ -135,18 +152,34 @@ class Replay:
         self._study.revise(trial.id, dict(zip(self._names, points[row].tolist(), strict=True)))
         return True
 
+    def _scout(self, trial_id: int, share: float) -> Iterator[tuple[float, float]]:
+        table, row = self._table, self._rows[trial_id]
+        steps = math.ceil(share * table.lengths[row])
+        cost = 1.0 if table.costs is None else float(table.costs[row])
+        yield from [(cost, np.nan)] * steps
+        facts = {} if table.costs is None else {"seconds": steps * cost, "overhead": START_COST}
+        self._study.report_look(trial_id, float(table.curves[row, steps - 1]), **facts)
+
     def _train(self, trial_id: int) -> Iterator[tuple[float, float]]:
         table, row = self._table, self._rows[trial_id]
         horizon, length = int(table.horizons[row]), int(table.lengths[row])
         cost, facts = 1.0, {}
         if table.costs is not None:
             cost = float(table.costs[row])
-            facts = {"seconds": cost, "overhead": START_COST}
+            facts = {"overhead": START_COST}
         if table.schedules is not None:
             facts["schedule"] = Schedule(*table.schedules[row].tolist())
-        for value in table.curves[row, self._steps[trial_id] : length].tolist():
+        validated = table.validated_steps(row)
+        if table.validations is not None:
+            horizon = length = len(validated)
+            facts["can_scout"] = True
+        for before, step in list(pairwise([0, *validated]))[self._steps[trial_id] :]:
+            value = float(table.curves[row, step - 1])
             self._steps[trial_id] += 1
+            yield from [(cost, np.nan)] * (step - before - 1)
             yield cost, value
+            if table.costs is not None:
+                facts["seconds"] = cost * (step - before)
             decision = self._study.report(trial_id, value, horizon=horizon, **facts)
             facts.pop("overhead", None)
             has_converged = self._steps[trial_id] == length < horizon
@@ -156,9 +189,14 @@ class Replay:
 
 
 def mean_regrets(
-    path: Path, search: Search, seeds: range, workers: int, first: str | None = None
+    path: Path,
+    search: Search,
+    seeds: range,
+    workers: int,
+    first: str | None = None,
+    validations: int | None = None,
 ) -> np.ndarray:
-    table = Table.load(path)
+    table = Table.load(path, validations)
     with threadpool_limits(1):
         runs = [Replay(table, search, seed, first).regrets(workers) for seed in seeds]
     return np.mean(runs, axis=0)
@@ -208,6 +246,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--sampler", help="instead of the default search's")
     parser.add_argument("--assessor", help="instead of the default search's")
     parser.add_argument("--first", choices=FIRSTS, help="the user's own configuration")
+    parser.add_argument("--validations", type=int, help="in a run, instead of one at each step")
+    parser.add_argument("--no-scouts", action="store_true")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=1, help="trials at a time")
@@ -230,10 +270,11 @@ def main() -> None:
     args = parse_arguments()
     paths = {path.stem: path for path in sorted(args.tables.glob("*.npz"))}
     seeds = range(args.first_seed, args.first_seed + args.seeds)
-    suffix = f".w{args.workers}.npz"
+    suffix = f".w{args.workers}{f'v{args.validations}' if args.validations else ''}.npz"
 
     def replay(search: Search, first: str | None = None) -> Regrets:
         job = partial(mean_regrets, search=search, seeds=seeds, workers=args.workers, first=first)
+        job = partial(job, validations=args.validations)
         with ProcessPoolExecutor(args.jobs) as pool:
             return dict(zip(paths, pool.map(job, paths.values()), strict=True))
 
@@ -242,7 +283,8 @@ def main() -> None:
         np.savez_compressed(args.results / f"{name}{suffix}", **replay(args.peer[name]))
     saved = sorted(args.results.glob(f"*{suffix}")) if args.results else []
     peers = {path.name.removesuffix(suffix): dict(np.load(path)) for path in saved}
-    ours = replay(partial(Study, sampler=args.sampler, assessor=args.assessor), args.first)
+    study = partial(Study, sampler=args.sampler, assessor=args.assessor, scouts=not args.no_scouts)
+    ours = replay(study, args.first)
     print_comparison(ours, {name: peer for name, peer in peers.items() if set(ours) <= set(peer)})
 
 

@@ -45,11 +45,7 @@ def measure(
             clock.checks_by(batches) - clock.checks_by(clock.now), 0
         )
 
-    limit = private.epoch_limit(trainer) if has_limit(trainer) else epochs
-    end = min(
-        limit * clock.epoch_size if limit else math.inf,
-        clock.batches_for(trainer.max_steps) if trainer.max_steps != -1 else math.inf,
-    )
+    end = clock.end(epochs)
     least = max(
         trainer.min_epochs * clock.epoch_size if trainer.min_epochs else 0,
         clock.batches_for(trainer.min_steps or 0),
@@ -66,6 +62,11 @@ def measure(
         last_in_epoch=clock.is_last_check_in_epoch(),
         schedule=read_schedule(trainer, clock.now, end, clock.epoch_size),
     )
+
+
+def planned_batches(trainer: Trainer, epochs: float | None) -> float:
+    """Of the whole run; infinite if that cannot be told yet."""
+    return _Clock(trainer, from_validation=False).end(epochs)
 
 
 class _Clock:
@@ -95,6 +96,15 @@ class _Clock:
         epochs = self._trainer.current_epoch
         return (
             (private.batches_done(self._trainer) - self.in_epoch) / epochs if epochs else math.inf
+        )
+
+    def end(self, epochs: float | None) -> float:
+        """`epochs` stands in for missing limits."""
+        trainer = self._trainer
+        limit = private.epoch_limit(trainer) if has_limit(trainer) else epochs
+        return min(
+            limit * self.epoch_size if limit else math.inf,
+            self.batches_for(trainer.max_steps) if trainer.max_steps != -1 else math.inf,
         )
 
     def batches_for(self, steps: int) -> float:

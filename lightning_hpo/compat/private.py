@@ -59,6 +59,12 @@ def ignore_minimum_length(trainer: Trainer) -> None:
     trainer.fit_loop.epoch_loop.min_steps = None
 
 
+def validate_and_stop(trainer: Trainer) -> None:
+    """After this batch, whenever the next validation was due."""
+    ignore_minimum_length(trainer)
+    trainer.check_val_every_n_epoch, trainer.should_stop = 1, True
+
+
 def _follow(owner: Any, method: str, action: Callable[[], None]) -> None:
     original = getattr(owner, method)
 

@@ -92,6 +92,15 @@ class Origin:
         return {name: value for name, value in vars(self).items() if value != usual[name]}
 
 
+@dataclass(frozen=True)
+class Look:
+    """What a scout found. It guides the search, and is never a score."""
+
+    share: float  # of a run, after which it validated
+    value: float | None  # None if the scout failed
+    seconds: float = 0.0
+
+
 @dataclass
 class Trial:
     """A step is one report of the metric, and steps count from 1."""
@@ -131,6 +140,21 @@ class Trial:
     repeats: list[Trial] = field(default_factory=list)  # the further runs of its configuration
     torch_seed: int | None = None  # with which it really trained, if it was given a `seed`
     confirmed_place: int | None = None  # among those that were trained on fresh seeds; 0 is best
+    scout_share: float | None = None  # while it runs as a scout: the part of a run to train
+    look: Look | None = None
+
+    @property
+    def is_scouted(self) -> bool:
+        return self.look is not None and self.look.value is not None
+
+    @property
+    def is_only_scouted(self) -> bool:
+        """Whether the search has left it at its scout's look."""
+        return self.is_scouted and self.state is State.PAUSED and not self.values
+
+    @property
+    def scouted_loss(self) -> float:
+        return _as_loss(self.look.value if self.look else None, self.goal)
 
     @property
     def steps(self) -> int:

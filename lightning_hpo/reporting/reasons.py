@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 from lightning_hpo.core.goal import loss_sign
 from lightning_hpo.core.text import ordinal, told_apart
@@ -29,6 +30,8 @@ class Reasons:
             return trial.describe_missing_runs()
         if trial.state in (State.COMPLETED, State.FAILED):
             return None
+        if trial.is_only_scouted:
+            return self._scouts_standing(trial)
         if trial.state is State.STOPPED:
             why = trial.reason or "it was stopped"
         elif trial.state is State.PAUSED:
@@ -37,6 +40,18 @@ class Reasons:
             why = "the sweep ended first" if is_over else "it is running, or was cut off"
         standing = self._standing(trial)
         return f"{why}: {standing}" if standing else why
+
+    def _scouts_standing(self, trial: Trial) -> str:
+        assert trial.look is not None
+        place = bisect.bisect_left(self._scouted_losses, trial.scouted_loss) + 1
+        return (
+            f"only scouted: {ordinal(place)} of {len(self._scouted_losses)} after "
+            f"{trial.look.share:.0%} of a run, with {trial.look.value:.4g}"
+        )
+
+    @cached_property
+    def _scouted_losses(self) -> list[float]:
+        return sorted(trial.scouted_loss for trial in self._trials if trial.is_scouted)
 
     def _standing(self, trial: Trial) -> str:
         if trial.curve_score is None:

@@ -18,7 +18,7 @@ from lightning_hpo import current
 from lightning_hpo.compat import private
 from lightning_hpo.compat.namespaces import in_each
 from lightning_hpo.core.errors import ConfigError
-from lightning_hpo.runtime import hugging_face, hydra_output, mlflow_store, survey
+from lightning_hpo.runtime import hugging_face, hydra_output, mlflow_store, scout, survey
 from lightning_hpo.runtime.messages import TRAINS_TWICE, Ended, Outcome
 from lightning_hpo.runtime.options.patching import adapting
 from lightning_hpo.runtime.random_state import random_state
@@ -63,6 +63,9 @@ class Follower:
                     wrapped = self._wrapped(getattr(kind, stage))
                     undo.enter_context(mock.patch.object(kind, stage, wrapped))
             undo.enter_context(adapting(_ADAPTERS, self))
+            if self.session.is_scout:
+                undo.enter_context(mock.patch.dict(os.environ, scout.VARIABLES))
+                undo.enter_context(adapting({"wandb": scout.silence_wandb}, self))
             yield
 
     def report(self, value: Any, horizon: int | None, weights: Any) -> None:
@@ -74,7 +77,7 @@ class Follower:
     def report_for_code(self, value: Any, horizon: int | None, weights: Any) -> None:
         self.is_reported_for = True
         with self.step():
-            self.session.report(value, horizon, weights)
+            self.session.report(value, horizon, weights, can_scout=True)
 
     def take_result(self, result: Any) -> None:
         """The score that a script gives to the tool that it was written for."""
@@ -157,12 +160,13 @@ class Follower:
                     f"{session.ranks}. Make `gpus_per_trial` and `devices` agree."
                 )
             private.use_existing_ranks(trainer)
-        if session.job.is_survey and trainer.loggers:
+        if (session.job.is_survey or session.is_scout) and trainer.loggers:
             trainer.loggers = [survey.QuietLogger()]
         session.runs.attach(trainer)
         for store in session.runs.stores(trainer):
             session.view.share(store)
-        keep_outside_folders_apart(trainer, session.view, self._subfolder)
+        if not session.is_scout:  # which writes nothing there
+            keep_outside_folders_apart(trainer, session.view, self._subfolder)
         if session.rank == 0:
             private.guard_prepare_data(trainer, self._preparing_data)
 

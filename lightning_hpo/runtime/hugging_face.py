@@ -35,7 +35,10 @@ def adapt(module: ModuleType, follower: Follower) -> list[Patch]:
                 if follower.is_reported_for:
                     raise ConfigError(TRAINS_TWICE)
                 session.before_training()
-                kind = type("SweepCallback", (_Reporting, module.TrainerCallback), {})
+                role = _Scouting if session.is_scout else _Reporting
+                kind = type("SweepCallback", (role, module.TrainerCallback), {})
+                if session.is_scout:
+                    _remove_loggers(trainer)
                 trainer.add_callback(kind(follower))
         return original(trainer, **more)
 
@@ -77,15 +80,48 @@ class _Reporting:
         if session.job.is_survey:
             with self._follower.step():
                 session.end_survey(_findings(args, state, metrics, parts["optimizer"]))
-        for name, value in metrics.items():
-            if name.startswith("eval_"):
-                rest = name.removeprefix("eval_")  # W&B shows it as eval/loss
-                self._values |= dict.fromkeys((name, f"val_{rest}", f"eval/{rest}"), value)
+        self._values |= _under_all_names(metrics)
         wanted = (scoring.curve_names, *scoring.other_metrics)
         if all(logged.find(self._values, names) is not None for names in wanted):
             self._reports, self._reported_step = self._reports + 1, state.global_step
             horizon = self._reports + (0 if self._is_over else _evaluations_left(args, state))
             self._follower.report_for_code(self._values, horizon, parts["model"])
+
+
+class _Scouting:
+    def __init__(self, follower: Follower) -> None:
+        self._follower, self._session = follower, follower.session
+        self._is_looking = False
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._session.reporter.begin_training()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._is_looking:
+            raise ConfigError("The scout's evaluation did not give the metric.")
+        self._is_looking = state.global_step >= self._session.task.scout_share * state.max_steps
+        control.should_evaluate, control.should_save = self._is_looking, False
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
+        value = logged.find(_under_all_names(metrics), self._session.job.scoring.curve_names)
+        if self._is_looking and value is not None:
+            with self._follower.step():
+                self._session.ended = self._session.reporter.end_scout(value)
+
+
+def _remove_loggers(trainer: Any) -> None:
+    for callback in list(trainer.callback_handler.callbacks):
+        if type(callback).__module__.startswith("transformers.integrations"):
+            trainer.remove_callback(callback)
+
+
+def _under_all_names(metrics: dict[str, float]) -> dict[str, float]:
+    values: dict[str, float] = {}
+    for name, value in metrics.items():
+        if name.startswith("eval_"):
+            rest = name.removeprefix("eval_")  # W&B shows it as eval/loss
+            values |= dict.fromkeys((name, f"val_{rest}", f"eval/{rest}"), value)
+    return values
 
 
 def _evaluations_left(args: Any, state: Any) -> int:

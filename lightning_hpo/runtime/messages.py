@@ -53,6 +53,7 @@ class Task:
     project: Project
     config: dict[str, Any] = field(default_factory=dict)  # as the journal has it
     fraction: float = 1.0  # of each epoch
+    scout_share: float | None = None  # a scout trains this part of the run, and makes no `Report`
     seed: int | None = None  # in place of the program's
     resume_step: int | None = None  # that of the checkpoint to go on from
     was_cut_off: bool = False  # by a crash or a pre-emption, and not by a pause
@@ -161,6 +162,7 @@ class Report:
     earliest: int = 1
     reports_per_epoch: float = 1.0
     can_pause: bool = True
+    can_scout: bool = False  # whether such code can be made to validate sooner
     schedule: Schedule | None = None  # of the learning rate
     recovered: bool = False  # from a checkpoint that could not be checked whole
     metrics: dict[str, float] = field(default_factory=dict)
@@ -191,9 +193,17 @@ class Outcome(Enum):
     FATAL = auto()  # which ends it in any case
     DISK_TROUBLE = auto()
     SURVEYED = auto()
+    SCOUTED = auto()
 
 
 _CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
+
+
+@dataclass(frozen=True)
+class Scouted:
+    value: float
+    seconds: float
+    overhead: float
 
 
 @dataclass(frozen=True)
@@ -206,6 +216,7 @@ class Ended:
     stats: dict[str, Any] = field(default_factory=dict)  # what was logged on those splits
     guide: str | None = None  # as in `Task`
     findings: Findings | None = None
+    look: Scouted | None = None
     device_fault: DeviceFault | None = None
     usage: Usage | None = None
 

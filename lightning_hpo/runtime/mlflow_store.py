@@ -25,7 +25,9 @@ def adapt(module: ModuleType, follower: Follower) -> list[Patch]:
     lock = session.task.sweep_directory / MLFLOW_LOCK
 
     def open_store(original: Any, client: Any, tracking_uri: Any, *more: Any, **named: Any) -> None:
-        for path in _local_paths(str(tracking_uri)):
+        if session.is_scout:
+            tracking_uri = f"sqlite:///{session.task.directory / 'mlflow.db'}"
+        for path in [] if session.is_scout else _local_paths(str(tracking_uri)):
             session.view.share(path)
         with locked(lock):
             original(client, tracking_uri, *more, **named)

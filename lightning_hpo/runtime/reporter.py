@@ -11,10 +11,13 @@ from lightning_hpo.runtime.accelerators import Accelerator
 from lightning_hpo.runtime.channel import Channel
 from lightning_hpo.runtime.libraries import ImportLog
 from lightning_hpo.runtime.messages import (
+    Ended,
     Imported,
     LetGo,
     OptionValues,
+    Outcome,
     Report,
+    Scouted,
     Verdict,
     Waiting,
     Wake,
@@ -66,6 +69,9 @@ class Reporter:
         self.is_stopped = verdict.decision is Decision.STOP
         self._accelerator.cap(verdict.memory_mb)
         return verdict
+
+    def end_scout(self, value: float) -> Ended:
+        return Ended(Outcome.SCOUTED, look=Scouted(float(value), self._lap(), self._overhead))
 
     def wait(self, stats: dict[str, Any]) -> float:
         """Until the trial is woken or let go. Returns the seconds that it waited."""

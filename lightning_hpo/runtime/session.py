@@ -17,7 +17,7 @@ from lightning_hpo.core.checks import integer
 from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.findings import Findings
 from lightning_hpo.core.trial import Decision
-from lightning_hpo.runtime import logged, survey
+from lightning_hpo.runtime import logged, scout, survey
 from lightning_hpo.runtime.accelerators import Accelerator
 from lightning_hpo.runtime.channel import Channel
 from lightning_hpo.runtime.failures import diagnose
@@ -54,6 +54,7 @@ class Session:
         self.job, self.task, self.placement = job, start.task, start.placement
         self.channel, self.accelerator, self.view = channel, accelerator, view
         self.rank, self.ranks, self.in_caller = rank, ranks, in_caller
+        self.is_scout = view.is_sealed = self.task.scout_share is not None
         self.files = TrialFiles(self.task.directory)
         self.reporter = Reporter(channel, accelerator, can_pause=not in_caller)
         self.weights = BestWeights(self.files)
@@ -92,6 +93,10 @@ class Session:
         if self.job.is_survey:
             surveyor = survey.Surveyor(self.job.scoring.is_metric_named)
             self.end_survey(surveyor.survey(trainer, fit_from))
+            return
+        if self.is_scout:
+            self.before_training()
+            self.ended = scout.Scout(self.job, self.task, self.reporter).run(trainer, fit_from)
             return
         if self.job.scoring.may_be_returned and self.task.guide is None and not self._loop_curve:
             self._returned.observe(trainer, fit_from)
@@ -160,12 +165,20 @@ class Session:
             self._loop_steps += 1
             self.reporter.show_progress(self._loop_steps)
 
-    def report(self, value: Any, horizon: int | None, weights: torch.nn.Module | None) -> None:
+    def report(
+        self,
+        value: Any,
+        horizon: int | None,
+        weights: torch.nn.Module | None,
+        can_scout: bool = False,
+    ) -> None:
         """A value from the user's own loop."""
         scoring = self.job.scoring
         if self.job.is_survey:
             self.end_survey(survey.of_a_report(value))
             return
+        if self.is_scout:
+            raise ConfigError("A scout cannot follow code that calls `report`.")
         if self._callback is not None or self._returned.has_observed:
             raise ConfigError(TRAINS_TWICE)
         if self.task.fraction < 1 or scoring.split != "validation":
@@ -180,7 +193,7 @@ class Session:
         horizon = integer(length, "horizon", least=1) if length else None
         self._loop_curve.append(values[0])
         step = len(self._loop_curve)
-        report = Report(values, step, horizon)
+        report = Report(values, step, horizon, can_scout=can_scout)
         if isinstance(value, Mapping):
             report = dataclasses.replace(report, metrics=logged.numbers_in(value))
         self._returned.module = weights

@@ -197,6 +197,7 @@ class TrialCallback(MetricWatcher):
             horizon=progress.horizon,
             unit="step" if counts_steps else "epoch",
             global_step=trainer.global_step,
+            can_scout=True,
             earliest=progress.earliest,
             reports_per_epoch=progress.reports_per_epoch,
             schedule=progress.schedule,

@@ -33,7 +33,8 @@ class ModelGuide:
 
     def __call__(self, seed: int, generator: np.random.Generator) -> Array:
         ladder, space, settings = self._ladder, self._space, self._settings
-        count, opening = len(ladder.curves), opening_size(ladder.rungs[0].fraction, settings)
+        count = len(ladder.curves)
+        opening = opening_size(ladder.rungs[ladder.entry].fraction, settings)
         if not self._model.can_predict or (count < opening and not self._model.is_warm):
             return spread(space, count, opening, seed, generator, settings.margin)
         candidates = near_and_far(
@@ -49,7 +50,7 @@ class ModelGuide:
 
     def _next_to_failure(self, candidates: Array) -> Array:
         """Later rungs know nothing of a region that fails, so optimism would favour it."""
-        ranking = self._ladder.rungs[0].passed
+        ranking = self._ladder.rungs[self._ladder.entry].passed
         if not ranking or ranking[-1][0] < math.inf:
             return np.zeros(len(candidates))
         sample = [ranking[place] for place in representative(len(ranking))]

@@ -47,7 +47,7 @@ class HalvingPolicy(Policy):
     def choices(self, can_add: bool) -> Iterator[Trial | None]:
         ladder = self._ladder
         yield from (self._trials[index] for index in sorted(ladder.unranked))
-        first = ladder.rungs[0]
+        first = ladder.rungs[ladder.entry]
         opening = opening_size(first.fraction, self._settings)
         if can_add and len(first.passed) < self._settings.compared_first * opening:
             yield None
@@ -66,12 +66,12 @@ class HalvingPolicy(Policy):
         return self._ladder.next_step(trial)
 
     def is_ranked(self, trial: Trial) -> bool:
-        return bool(self._ladder.curves[trial.id].marks)
+        return len(self._ladder.curves[trial.id].marks) > self._ladder.first_trained
 
     def objection_at_review(self, trial: Trial) -> str | None:
         """None if it is the best at its rung, or on the front, or the next rung has room."""
         level = len(self._ladder.curves[trial.id].marks) - 1
-        if not 0 <= level < len(self._ladder.rungs) - 1:
+        if not self._ladder.first_trained <= level < len(self._ladder.rungs) - 1:
             return None
         if self._ladder.rungs[level].passed[0][1] == trial.id:
             return None
@@ -83,7 +83,7 @@ class HalvingPolicy(Policy):
 
     def prospects(self) -> list[Trial]:
         found = [(-np.inf, index) for index in self._ladder.unranked]
-        for rung in self._ladder.rungs[:-1]:
+        for rung in self._ladder.rungs[self._ladder.first_trained : -1]:
             for place, (mark, index) in enumerate(rung.waiting[:_MOST_COMPARED]):
                 if place < 3 or rung.rank(mark) < 0.5:
                     found.append((place - rung.fraction, index))
@@ -101,14 +101,17 @@ class HalvingPolicy(Policy):
                 self._on_front.discard(trial.id)
 
     def _by_price(self, can_add: bool) -> Iterator[Trial | None]:
-        settings, entered = self._settings, self._entered()
+        settings, entered, entry = self._settings, self._entered(), self._ladder.entry
         # With many workers, the best trial's own time to its end is what the result waits for.
         discount = settings.leader_discount * math.sqrt(len(self._ladder.running) + 1)
         # An offer first holds its rung's least price, so that few rungs need to be predicted.
         offers: list[tuple[float, int, int | None]] = []
         if can_add:
-            offers.append((entered[0] * (1 + entered[0] / settings.crowd), -1, None))
-        for level, cut in enumerate(itertools.accumulate(self._cuts(), operator.mul)):
+            price = entered[entry] * (1 + entered[entry] / settings.crowd)
+            price *= settings.scout_price if self._ladder.is_scouting else 1
+            offers.append((price, -1, None))
+        cuts = itertools.accumulate(self._cuts()[entry:], operator.mul)
+        for level, cut in enumerate(cuts, entry):
             count = entered[level + 1]
             if self._ladder.rungs[level].waiting:
                 price = (count + 1) * (1 + count / settings.crowd) * cut

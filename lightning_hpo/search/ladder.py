@@ -25,7 +25,8 @@ class Curve:
     plan: Plan = field(default_factory=Plan)
     state: State = State.RUNNING
     losses: list[float] = field(default_factory=list)
-    marks: list[float] = field(default_factory=list)  # its result at each rung that it has passed
+    # Its result at each rung that it has passed; NaN at the scouts' rung if it had no scout.
+    marks: list[float] = field(default_factory=list)
 
     def result_at(self, step: int) -> float:
         """The loss that would count if the trial ended here."""
@@ -66,7 +67,10 @@ class Rung:
 
 
 class Ladder:
-    """A rung is a fraction of a run, so that runs of different lengths can be compared."""
+    """A rung is a fraction of a run, so that runs of different lengths can be compared.
+
+    Once a scout has looked, the lowest rung is the scouts', and the others are *trained* rungs.
+    """
 
     def __init__(self, settings: SearchSettings) -> None:
         self._settings = settings
@@ -75,8 +79,20 @@ class Ladder:
         self.running: set[int] = set()
         self.unranked: set[int] = set()  # paused short of the first rung, which has moved
         self.plan = Plan()  # of a typical run
+        self.scouted_share: float | None = None  # the fraction of the scouts' rung
+        self.is_scouting = False  # whether new trials begin at that rung
         self._least_warm_up = math.inf
         self.version = 0  # changes whenever a prediction could
+
+    @property
+    def first_trained(self) -> int:
+        """The level of the lowest rung that a trial reaches by its own reports."""
+        return int(self.scouted_share is not None)
+
+    @property
+    def entry(self) -> int:
+        """The level of a new trial's first rung."""
+        return 0 if self.is_scouting else self.first_trained
 
     def place(self, trial: Trial, point: Array) -> None:
         """The trial is new, or its configuration has been revised."""
@@ -88,6 +104,9 @@ class Ladder:
 
     def observe(self, trial: Trial, plan: Plan) -> None:
         """Catch up with the trial's values, state and plan."""
+        if trial.look is not None and trial.is_scouted and self.scouted_share is None:
+            self.scouted_share = trial.look.share
+            self._rebuild([rung.fraction for rung in self.rungs])
         curve, sign = self.curves[trial.id], loss_sign(trial.goal)
         has_only_trained = (
             trial.state is curve.state is State.RUNNING and len(curve.losses) <= trial.steps
@@ -106,14 +125,14 @@ class Ladder:
     def place_rungs(self, plan: Plan, start_cost: float) -> None:
         """For runs like this, whose start costs as much as `start_cost` reports."""
         self.plan, fractions = plan, place_rungs(plan, start_cost, self._settings)
-        if fractions != tuple(rung.fraction for rung in self.rungs):
+        if self._with_scouts(fractions) != [rung.fraction for rung in self.rungs]:
             self._rebuild(fractions)
 
     def next_step(self, trial: Trial | None) -> int:
         """The step of the next rung that the trial, or a new one, will reach."""
         curve = self.curves[trial.id] if trial else None
         plan = curve.plan if curve and curve.plan.horizon else self.plan
-        level = min(len(curve.marks) if curve else 0, len(self.rungs) - 1)
+        level = min(max(len(curve.marks) if curve else 0, self.first_trained), len(self.rungs) - 1)
         return self._step_at(plan, self.rungs[level])
 
     def approaching(self) -> list[list[int]]:
@@ -131,8 +150,12 @@ class Ladder:
             delay = max(plan.schedule.warm_up - self._least_warm_up, 0) / 2
         return plan.step_at(rung.fraction + delay * (1 - rung.fraction))
 
+    def _with_scouts(self, fractions: Sequence[float]) -> list[float]:
+        share = self.scouted_share
+        return list(fractions) if share is None else [share, *(f for f in fractions if f > share)]
+
     def _rebuild(self, fractions: Sequence[float]) -> None:
-        self.rungs = [Rung(fraction) for fraction in fractions]
+        self.rungs = [Rung(fraction) for fraction in self._with_scouts(fractions)]
         self.unranked.clear()
         self.version += 1
         for curve in self.curves:
@@ -141,11 +164,14 @@ class Ladder:
 
     def _climb(self, curve: Curve) -> None:
         """Mark the rungs that the trial has reached. One that is over keeps its result above."""
+        if len(curve.marks) < self.first_trained and not self._pass_scouts_rung(curve):
+            return
         steps, state = len(curve.losses), curve.state
         diverged = steps > 0 and curve.losses[-1] == math.inf
         for rung in self.rungs[len(curve.marks) :]:
             step = self._step_at(curve.plan, rung) if curve.plan.horizon else math.inf
-            is_over = state is State.COMPLETED or (state.ended and (diverged or not curve.marks))
+            is_unmarked = len(curve.marks) == self.first_trained
+            is_over = state is State.COMPLETED or (state.ended and (diverged or is_unmarked))
             if state is State.FAILED:
                 mark = math.inf
             elif steps >= step and rung.fraction < 1:
@@ -160,12 +186,22 @@ class Ladder:
             if state.ended and (mark == math.inf or (diverged and steps < step)):
                 return
 
+    def _pass_scouts_rung(self, curve: Curve) -> bool:
+        trial = curve.trial
+        if trial.scout_share is not None:
+            return False
+        curve.marks.append(trial.scouted_loss if trial.is_scouted else math.nan)
+        if trial.is_scouted:
+            bisect.insort(self.rungs[0].passed, (trial.scouted_loss, trial.id))
+            self.version += 1
+        return True
+
     def _enter(self, curve: Curve) -> None:
         self._climb(curve)
-        index = curve.trial.id
+        index, is_marked = curve.trial.id, bool(curve.marks) and not math.isnan(curve.marks[-1])
         if curve.trial.is_excluded:
             self.running.discard(index)
-        elif curve.state is State.PAUSED and curve.marks:
+        elif curve.state is State.PAUSED and is_marked:
             bisect.insort(self.rungs[len(curve.marks) - 1].waiting, (curve.marks[-1], index))
         elif curve.state is State.PAUSED:
             self.unranked.add(index)

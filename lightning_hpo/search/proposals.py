@@ -114,6 +114,8 @@ class Proposals:
         may_lie_outside = trial.origin.is_planned or trial.predates_space
         if trial.is_repeat or (may_lie_outside and trial.parameters not in self._space):
             return
+        if trial.is_only_scouted:
+            return
         score = trial.run_score
         if self._pauses and trial.is_scored_at_end and trial.values:
             score = trial.curve_score  # one that is left paused gets no score on the other split

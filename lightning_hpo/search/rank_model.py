@@ -41,7 +41,7 @@ class RankModel(OutcomeModel):
 
     @property
     def can_predict(self) -> bool:
-        ranking = self._ladder.rungs[0].passed
+        ranking = self._ladder.rungs[self._ladder.entry].passed
         return self.is_warm or (len(ranking) > 1 and ranking[1][0] < math.inf)
 
     @property
@@ -83,11 +83,11 @@ class RankModel(OutcomeModel):
     def learn_from(self, earlier: Sequence[Trial]) -> None:
         """A model of their own predicts each configuration, as a rung before the first would."""
         ladder = Ladder(self._settings)
-        whole = [trial for trial in earlier if trial.fraction == 1]
+        whole = [trial for trial in earlier if trial.fraction == 1 and not trial.is_only_scouted]
         longest = max((trial.steps for trial in whole), default=0) or 1
         ladder.place_rungs(Plan(longest), start_cost=0)
         for index, trial in enumerate(map(copy.copy, whole)):
-            trial.id, trial.is_excluded = index, True
+            trial.id, trial.is_excluded, trial.look = index, True, None
             ladder.place(trial, nearest_point(self._space, trial.parameters))
             ladder.observe(trial, Plan(trial.horizon or longest))
         model = RankModel(ladder, self._space, self._settings)
@@ -206,7 +206,17 @@ class RankModel(OutcomeModel):
 
     def _scores(self, level: int, ids: Sequence[int]) -> Array:
         marks = np.array([self._ladder.curves[index].marks[level] for index in ids])
-        return self._stages[level].scores(marks, self._settings.value_share)
+        scores, has_mark = np.empty(len(ids)), ~np.isnan(marks)
+        scores[has_mark] = self._stages[level].scores(marks[has_mark], self._settings.value_share)
+        if not has_mark.all():
+            scores[~has_mark] = self._as_if_scouted(self._points(ids)[~has_mark])
+        return scores
+
+    def _as_if_scouted(self, points: Array) -> Array:
+        """What scouts would most likely have found, for the trials that had none."""
+        link = self._link(0)
+        surprises, _ = link.posterior.predict(points, self._earlier_scores(points) - link.centre)
+        return np.asarray(surprises + self._expected(points))
 
     def _points(self, ids: Sequence[int]) -> Array:
         points = [self._ladder.curves[index].point for index in ids]

@@ -28,6 +28,12 @@ class SearchSettings:
     cost_weight: float = 0.4  # the score that e times the seconds must bring, where time counts
     baseline_after: float = 10  # full trainings; finishing the user's own then adds a tenth
 
+    # Scouts
+    scouted_from: float = 1 / 6  # of a run: a first validation that comes sooner is soon enough
+    scout_ratio: float = 5  # how many times sooner a scout validates
+    scout_price: float = 1
+    dearest_scouting: float = 0.8  # of the cost without scouts, which would also know more
+
     # Proposals
     proposal_optimism: float = 2.3  # it falls with the root of the number of trials
     full_optimism_until: int = 12  # trials

@@ -116,6 +116,7 @@ class TrialStarted(TrialEvent):
     woken: bool = _optional(False)  # a waiting process goes on, so this is no new start
     origin: dict[str, Any] | None = _optional(None)  # the fields of `Origin` that are set
     seed: int | None = _optional(None)  # with `repeat` over seeds
+    scout: float | None = _optional(None)  # a scout starts, and trains this part of a run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +143,18 @@ class TrialReported(TrialEvent):
     recovered: bool = _optional(False)
     required: dict[str, float] | None = _optional(None)  # the metrics that `require` names
     torch_seed: int | None = _optional(None)  # of a run that was given a seed of its own
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialScouted(TrialEvent):
+    """Its scout is over. With a value the trial is paused, and without one it is queued."""
+
+    kind = "scout"
+
+    share: float
+    value: float | None
+    seconds: float = 0.0
+    error: str | None = _optional(None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -242,7 +255,7 @@ _CLASSES: dict[str, type[Event]] = {
     for each in (
         *(SweepStarted, TrialStarted, TrialReported, TrialPaused),
         *(TrialCut, TrialEnded, Notice, SweepClosed),
-        *(TrialRevised, OptionsRead, SpaceChanged, Confirmed),
+        *(TrialRevised, OptionsRead, SpaceChanged, Confirmed, TrialScouted),
     )
 }
 

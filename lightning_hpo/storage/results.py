@@ -38,7 +38,8 @@ __all__ = [
 
 def list_results(state: SweepState) -> list[dict[str, Any]]:
     """Ludwig's list of results, best first."""
-    trials = ranked([t for t in state.trials if (t.values or t.state.ended) and not t.is_repeat])
+    has_result = (t for t in state.trials if t.values or t.state.ended or t.is_scouted)
+    trials = ranked([trial for trial in has_result if not trial.is_repeat])
     results = [_result(trial, state) for trial in trials]
     if state.settings.other_metrics:
         front = {trial.id for trial in pareto_front(trials)}
@@ -145,6 +146,8 @@ def _result(trial: Trial, state: SweepState) -> dict[str, Any]:
         )
     if trial.fraction < 1:
         result["data_fraction"] = trial.fraction
+    if trial.look is not None and trial.is_scouted:
+        result["scout"] = {"share": trial.look.share, "value": trial.look.value}
     if trial.id == state.baseline:
         result["baseline"] = True
     if trial.repeat is not None:
@@ -160,6 +163,8 @@ def _result(trial: Trial, state: SweepState) -> dict[str, Any]:
         result["reason"], result["unranked_score"] = trial.handicap, trial.score
     elif trial.state is State.COMPLETED and trial.missing_runs:
         result["reason"] = trial.describe_missing_runs()
+    elif trial.is_only_scouted:
+        result["reason"] = "it was only scouted, and other trials were more promising"
     elif trial.state is State.PAUSED:
         result["reason"] = "it was paused, and other trials were more promising"
     elif trial.state is not State.COMPLETED:

@@ -12,7 +12,7 @@ from typing import Any
 from lightning_hpo.core.repeats import Repeat, read_repeat
 from lightning_hpo.core.requirements import read_requirements
 from lightning_hpo.core.text import without_escape_codes
-from lightning_hpo.core.trial import Origin, State, Trial, note_returned_score
+from lightning_hpo.core.trial import Look, Origin, State, Trial, note_returned_score
 from lightning_hpo.storage.events import (
     Confirmed,
     Event,
@@ -27,6 +27,7 @@ from lightning_hpo.storage.events import (
     TrialPaused,
     TrialReported,
     TrialRevised,
+    TrialScouted,
     TrialStarted,
     Unit,
 )
@@ -171,6 +172,11 @@ class SweepState:
             case TrialPaused():
                 self.trials[event.trial].state = State.PAUSED
                 self._leave(event.trial, event.stats)
+            case TrialScouted():
+                trial = self.trials[event.trial]
+                trial.look, trial.scout_share = Look(event.share, event.value, event.seconds), None
+                trial.state = State.PAUSED if trial.is_scouted else State.QUEUED
+                self._leave(event.trial, None)
             case TrialCut():
                 if event.trains_again:
                     self.retrainings[event.trial] += 1
@@ -253,7 +259,7 @@ class SweepState:
         if event.step == 0:
             trial.recovered = False
         trial.parameters, trial.origin = event.parameters, Origin(**event.origin or {})
-        trial.is_baseline = event.baseline
+        trial.is_baseline, trial.scout_share = event.baseline, event.scout
         if event.baseline or self.baseline == trial.id:
             self.baseline = trial.id if event.baseline else None
         attempt = Attempt(trial.id, event.time, event.time, event.worker, event.gpus, event.node)

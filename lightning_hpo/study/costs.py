@@ -14,7 +14,7 @@ class Costs:
         self._seconds = 0.0
         self._steps = 0
         self._starts: deque[float] = deque(maxlen=_RECENT_STARTS)
-        self._cold_starts = 0
+        self._cold_starts: list[float] = []
 
     def add_training(self, seconds: float, steps: int = 1) -> None:
         if seconds > 0:
@@ -23,19 +23,24 @@ class Costs:
 
     def add_start(self, seconds: float, workers: int) -> None:
         """Each worker's first start is left out: it may have waited for the imports."""
-        if self._cold_starts < workers:
-            self._cold_starts += 1
+        if len(self._cold_starts) < workers:
+            self._cold_starts.append(seconds)
         else:
             self._starts.append(seconds)
 
     @property
     def knows_only_cold_starts(self) -> bool:
-        return self._cold_starts > 0 and not self._starts
+        return bool(self._cold_starts) and not self._starts
 
     @property
     def start_seconds(self) -> float:
         """The least of late: early starts import libraries that later ones find imported."""
         return min(self._starts, default=0.0)
+
+    @property
+    def least_start_seconds(self) -> float:
+        """As `start_seconds`, but a cold start stands in until there is another."""
+        return min(self._starts or self._cold_starts, default=0.0)
 
     @property
     def start_in_steps(self) -> float | None:

@@ -33,9 +33,9 @@ class Intake:
     def has_more(self) -> bool:
         return not self._state.search.proposals.finished() or bool(self.agenda)
 
-    def new_trial(self) -> Trial | None:
+    def new_trial(self, scout_share: float | None = None) -> Trial | None:
         entry = self._next()
-        return entry and self._add(entry)
+        return entry and self._add(entry, scout_share)
 
     def new_repeat(self, first: Trial) -> Trial:
         origin = Origin(True, given=first.origin.given, repeat_of=first.id, run=len(first.runs))
@@ -63,10 +63,11 @@ class Intake:
             return _Entry(self._adapt(sample), Origin(passed_over=passed_over), fraction)
         return None
 
-    def _add(self, entry: _Entry) -> Trial:
+    def _add(self, entry: _Entry, scout_share: float | None = None) -> Trial:
         state = self._state
         trial = self._make(len(state.trials), entry.parameters)
         trial.origin, trial.fraction = entry.origin, entry.fraction
+        trial.scout_share = scout_share
         trial.is_baseline = entry.may_be_baseline and state.baseline is None
         state.add(trial)
         return trial

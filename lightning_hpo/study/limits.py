@@ -17,8 +17,9 @@ class Stretch(NamedTuple):
     """A trial's training up to the next step at which it can be set aside. None: a new trial."""
 
     trial: Trial | None
-    until: int | None  # None: to its end
+    until: float | None  # None: to its end
     from_start: bool = False  # it may have been let go, and then trains again
+    is_scouts: bool = False  # it is thrown away, so the trial's whole run is still to come
 
 
 class Limits:
@@ -47,6 +48,7 @@ class Limits:
         share *= trial.fraction
         if trial.state is State.FAILED or (trial.state.ended and not has_result):
             share = max(share, _LEAST_FAILURE_COST)
+        share += trial.look.share if trial.look else 0.0
         self.spent += share - self._charged.get(trial.id, 0.0)
         self._charged[trial.id] = share
 
@@ -54,7 +56,10 @@ class Limits:
         """`leader` is the leader if it is paused."""
         if self.budget is None:
             return True
-        reserves = [self.share(each._replace(until=None)) - self.share(each) for each in stretches]
+        reserves = [
+            self.share(each._replace(until=None)) - (0 if each.is_scouts else self.share(each))
+            for each in stretches
+        ]
         if self.has_restarts and len(stretches) > 1 and max(reserves) > 0:
             reserves.append(1.0)
         if leader and all(each.trial is not leader for each in stretches):
@@ -79,6 +84,8 @@ class Limits:
             return self._seconds(Stretch(trial, None, self.has_restarts))
 
         if_it_leads = self._seconds(stretch._replace(until=None))
+        if stretch.is_scouts:
+            if_it_leads += self._seconds(stretch)
         otherwise = self._seconds(stretch) + finishing(None if leader is baseline else leader)
         needed = max(if_it_leads, otherwise) + finishing(baseline)
         return _TIME_MARGIN * needed < time_left
@@ -91,7 +98,7 @@ class Limits:
     def _horizon(self, trial: Trial | None) -> int | None:
         return (trial.horizon if trial else None) or self.horizon
 
-    def _steps(self, stretch: Stretch) -> int:
+    def _steps(self, stretch: Stretch) -> float:
         horizon = self._horizon(stretch.trial) or 0
         done = stretch.trial.steps if stretch.trial and not stretch.from_start else 0
         return max(min(stretch.until or horizon, horizon) - done, 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.search.policy import Policy
@@ -14,11 +14,13 @@ from lightning_hpo.study.state import StudyState
 class Scheduler:
     """Whatever the policy wants, the frontrunner and the baseline reach their ends.
 
-    Where nothing can be paused, a trial starts only if it can also end.
+    Where nothing can be paused, a trial starts only if it can also end. `has_plans` says whether
+    the next new trial was asked for by name, and so needs no scout.
     """
 
-    def __init__(self, state: StudyState) -> None:
-        self._state = state
+    def __init__(self, state: StudyState, has_plans: Callable[[], bool]) -> None:
+        self._state, self._has_plans = state, has_plans
+        self.scout_share: float | None = None  # for a new trial, as of the latest choice
         self._baseline_after = min(
             state.search.settings.baseline_after, (state.limits.budget or math.inf) / 2
         )
@@ -39,10 +41,12 @@ class Scheduler:
         self, can_add: bool, time_left: float | None, awake: Trial | None = None
     ) -> Stretch | None:
         """`awake` counts as paused, but has not been told so yet."""
+        state = self._state
+        self.scout_share = state.scouting.share(state.search)
+        state.search.ladder.is_scouting = self.scout_share is not None
         for trial in self._wanted(can_add):
             if self._fits(trial, time_left, is_awake=trial is awake):
                 return self._stretch(trial)
-        state = self._state
         if state.in_state[State.COMPLETED] or state.active:
             return None
         # One whole run is worth more than the limits. The latest values may keep changing places.
@@ -56,7 +60,7 @@ class Scheduler:
         """Fix where a running trial is next reviewed, so that moving rungs cannot lengthen it."""
         state = self._state
         step = self._policy.next_review(trial)
-        if step and state.plan(trial).horizon and not trial.is_repeat:
+        if step and state.plan(trial).horizon and not (trial.is_repeat or trial.scout_share):
             state.due.setdefault(trial.id, step)
 
     def restart(self, trial: Trial, steps: int) -> None:
@@ -137,6 +141,10 @@ class Scheduler:
 
     def _stretch(self, trial: Trial | None) -> Stretch:
         state = self._state
+        share = self.scout_share if trial is None and not self._has_plans() else None
+        share = trial.scout_share if trial else share
+        if share is not None:
+            return Stretch(trial, share * (state.limits.horizon or 1), is_scouts=True)
         may_pause = True in self._can_pause or state.in_state[State.PAUSED]
         if not may_pause or (trial is not None and (trial is self.baseline or trial.is_repeat)):
             return Stretch(trial, None)

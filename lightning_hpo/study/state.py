@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 
-from lightning_hpo.core.trial import Plan, State, Trial, note_returned_score
+from lightning_hpo.core.trial import Look, Plan, State, Trial, note_returned_score
 from lightning_hpo.search.search import Search
 from lightning_hpo.study.limits import Limits
+from lightning_hpo.study.scouting import Scouting
 
 _USUAL_START_COST = 0.25  # in reports, until it has been measured
 _REVIEW_GROWTH = 1.25
@@ -18,6 +19,7 @@ class StudyState:
 
     def __init__(self, trials: list[Trial], search: Search, limits: Limits) -> None:
         self.trials, self.limits, self.search = trials, limits, search
+        self.scouting = Scouting(limits.costs)
         self.baseline: Trial | None = None
         self.leader: Trial | None = None
         self.frontrunner: Trial | None = None  # the best by its curve, which must reach its end
@@ -106,12 +108,21 @@ class StudyState:
         trial.seconds += seconds
         trial.overhead += overhead
         self.limits.costs.add_training(seconds)
-        if overhead > 0:
-            self.workers = max(self.workers, len(self.active))
-            self.limits.costs.add_start(overhead, self.workers)
+        self._measure_start(overhead)
         if self.plan(trial) != before or not trial.steps or overhead > 0:
             self._observe(trial)
             self._review()
+
+    def _measure_start(self, overhead: float) -> None:
+        if overhead > 0:
+            self.workers = max(self.workers, len(self.active))
+            self.limits.costs.add_start(overhead, self.workers)
+
+    def record_look(self, trial: Trial, look: Look, overhead: float) -> None:
+        """A trial whose scout has failed trains without."""
+        self._measure_start(overhead)
+        trial.look, trial.scout_share = look, None
+        self.move(trial, State.PAUSED if trial.is_scouted else State.QUEUED)
 
     def record(
         self, trial: Trial, value: float, others: Sequence[float], logged: Mapping[str, float]
@@ -139,6 +150,7 @@ class StudyState:
     def _update(self, trial: Trial) -> None:
         self._observe(trial)
         self.limits.charge(trial)
+        self.scouting.note(trial)
 
     def _observe(self, trial: Trial) -> None:
         if not trial.is_repeat:

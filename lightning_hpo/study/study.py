@@ -13,7 +13,7 @@ from lightning_hpo.core.errors import ConfigError
 from lightning_hpo.core.pareto import pareto_front
 from lightning_hpo.core.repeats import Repeat, read_repeat
 from lightning_hpo.core.requirements import read_requirements
-from lightning_hpo.core.trial import SCORE_RULES, Decision, Schedule, ScoreRule, State, Trial
+from lightning_hpo.core.trial import SCORE_RULES, Decision, Look, Schedule, ScoreRule, State, Trial
 from lightning_hpo.samplers import HyperoptSampler
 from lightning_hpo.samplers.base import Goal
 from lightning_hpo.search.policy import Policy
@@ -58,6 +58,7 @@ class Study:
             to be trained with its `arguments` and its `seed`.
         has_own_values: The user's code chooses any parameter that it is not given, so the
             baseline is given none.
+        scouts: With False, `ask` never gives a scout, whatever `report` is told.
     """
 
     def __init__(
@@ -80,6 +81,7 @@ class Study:
         require: Mapping[str, Mapping[str, float]] | None = None,
         repeat: int | Mapping[str, Sequence[Any]] | Repeat | None = None,
         has_own_values: bool = False,
+        scouts: bool = True,
     ) -> None:
         self.score_rule = cast(ScoreRule, keyword(score, SCORE_RULES, "score"))
         goals, self.sampler, self.assessor = assemble(parameters, goal, seed, sampler, assessor)
@@ -106,7 +108,10 @@ class Study:
         if self.repeat is not None:
             require_repeatable(self.repeat, space, self.budget, len(goals))
             self._repeating = Repeating(self.repeat, self._state, self.budget)
-        self._scheduler = Scheduler(self._state)
+        self._scheduler = Scheduler(self._state, lambda: self.has_plans)
+        # A scout's one value says nothing of further metrics, and `num_samples` promises scores.
+        is_plain = not (self.other_goals or self._requirements or self.num_samples)
+        self._may_scout = scouts and sampler is None and assessor is None and is_plain
         make = functools.partial(
             Trial,
             goal=self.goal,
@@ -217,7 +222,8 @@ class Study:
         if self._agenda and self._can_add() and self._scheduler.has_room_for_new(time_left):
             return self._intake.new_trial()
         while (stretch := self._scheduler.choose(self._can_add(), time_left)) is not None:
-            trial = self._resume(stretch.trial) if stretch.trial else self._intake.new_trial()
+            share = self._scheduler.scout_share if stretch.is_scouts else None
+            trial = self._resume(stretch.trial) if stretch.trial else self._intake.new_trial(share)
             if trial is not None:
                 return trial
         return None
@@ -277,6 +283,7 @@ class Study:
         horizon: int | None = None,
         *,
         can_pause: bool = True,
+        can_scout: bool = False,
         earliest: int = 1,
         reports_per_epoch: float = 1.0,
         seconds: float = 0.0,
@@ -292,6 +299,8 @@ class Study:
             value: The metric, or a list with a value for each goal. NaN stops the trial.
             horizon: How many reports a full run makes. None: as many as the first full run made.
             can_pause: False if the trial cannot wait here, so can only go on or stop.
+            can_scout: Whether new trials can be run as scouts. `ask` may then give one with a
+                `scout_share`, for `report_look`.
             earliest: The first report at which the Trainer's `min_epochs` lets the trial end.
             reports_per_epoch: Below 1 if validation skips epochs.
             seconds: Spent on training and validating since the last report.
@@ -310,6 +319,7 @@ class Study:
         time_left = inputs.time_left(time_left)
         required = inputs.required(logged, self._requirements)
         self._scheduler.note_pausing(bool(can_pause))
+        state.scouting.is_possible = bool(can_scout and can_pause) and self._may_scout
         state.measure(trial, plan, seconds, overhead)
         if trial.state in (State.PAUSED, State.QUEUED):
             state.move(trial, State.RUNNING)
@@ -324,6 +334,24 @@ class Study:
         if self._repeating is not None:
             time_left = self._repeating.time_for_search(time_left)
         return self._decide(trial, can_pause, time_left)
+
+    def report_look(
+        self, trial_id: int, value: float | None, *, seconds: float = 0.0, overhead: float = 0.0
+    ) -> None:
+        """A scout is over. If `ask` gives its trial again, that trains from its start.
+
+        Args:
+            trial_id: The `id` of a trial that has a `scout_share`.
+            value: The metric after that part of a run, or None if the scout failed.
+            seconds: Spent on training and validating.
+            overhead: Seconds spent on starting its process.
+        """
+        trial = self._state[trial_id]
+        if trial.scout_share is None:
+            raise ValueError(f"Trial {trial_id} is no scout: it has no `scout_share`.")
+        value = None if value is None else inputs.as_float(value)
+        look = Look(trial.scout_share, value, inputs.duration(seconds, "seconds"))
+        self._state.record_look(trial, look, inputs.duration(overhead, "overhead"))
 
     def finish(self, trial_id: int, error: str | None = None, score: float | None = None) -> None:
         """The trial ended by itself, or failed. It may have been told to pause.
@@ -371,6 +399,9 @@ class Study:
         trials = list(trials)
         if trials:  # its baseline is among them, or could not be had
             self._agenda.drop_as_written()
+        for trial in trials:
+            trial.scout_share = trial.scout_share if self._may_scout else None
+        self._state.scouting.is_possible = self._may_scout and any(t.is_scouted for t in trials)
         self._proposals.restore(trials)
         self._state.restore(trials)
         self._recall()

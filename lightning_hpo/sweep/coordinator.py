@@ -206,6 +206,7 @@ class Coordinator:
             project=sweep.project,
             config=(sweep.header.config or {}) | seeded,
             fraction=fraction,
+            scout_share=trial.scout_share,
             seed=trial.seed,
             resume_step=step,
             was_cut_off=trial.id in self._endings.cut_off,
@@ -233,6 +234,7 @@ class Coordinator:
             woken=woken,
             origin=plain(trial.origin.as_dict()) or None,
             seed=trial.seed,
+            scout=trial.scout_share,
         )
         self._recorder.record(event)
 
@@ -283,7 +285,12 @@ class Coordinator:
             "time_left": self._recorder.time_left,
         }
         process.decision = self._study.report(
-            trial.id, report.values, schedule=report.schedule, logged=report.metrics, **facts
+            trial.id,
+            report.values,
+            can_scout=report.can_scout,
+            schedule=report.schedule,
+            logged=report.metrics,
+            **facts,
         )
         event = TrialReported(
             trial=trial.id,

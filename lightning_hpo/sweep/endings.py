@@ -10,7 +10,8 @@ from lightning_hpo.core.errors import SweepError
 from lightning_hpo.core.text import cause_key
 from lightning_hpo.core.trial import Decision, State, Trial, runs_are_identical
 from lightning_hpo.runtime.messages import Ended, Outcome
-from lightning_hpo.storage.events import TrialCut, TrialEnded, TrialPaused
+from lightning_hpo.runtime.view import View
+from lightning_hpo.storage.events import TrialCut, TrialEnded, TrialPaused, TrialScouted
 from lightning_hpo.storage.folder import trial_files
 from lightning_hpo.sweep.own_values import replace_failed_baseline
 from lightning_hpo.sweep.preparation import PreparedSweep
@@ -40,6 +41,8 @@ class Endings:
             raise SweepError(str(ended.error))
         if process.is_stopped:  # however its process went, it has not failed
             self._finish(trial, dataclasses.replace(ended, error=None))
+        elif trial.scout_share is not None and outcome is not Outcome.PREPARED_DATA:
+            self._settle_scout(trial, trial.scout_share, ended, is_winding_down)
         elif outcome is Outcome.FINISHED or process.has_timed_out:
             self._finish(trial, ended)
             self._check_required_names(process)
@@ -55,6 +58,24 @@ class Endings:
             self._train_again(process, ended)
         elif not replace_failed_baseline(self._sweep, self._recorder, trial, str(ended.error)):
             self._finish(trial, ended)
+
+    def _settle_scout(
+        self, trial: Trial, share: float, ended: Ended, is_winding_down: bool
+    ) -> None:
+        """Whatever goes wrong may be due to the scouting, so the trial then trains without."""
+        View(self._sweep.project, trial_files(self._sweep.folder, trial.id).directory).empty()
+        look = ended.look
+        if look is None and self._is_not_at_fault(trial, ended, is_winding_down):
+            self._cut(trial, ended.error)
+            return
+        value, seconds = (look.value, round(look.seconds, 4)) if look else (None, 0.0)
+        overhead = look.overhead if look else 0.0
+        self._study.report_look(trial.id, value, seconds=seconds, overhead=overhead)
+        self._recorder.record(
+            TrialScouted(
+                trial=trial.id, share=share, value=value, seconds=seconds, error=ended.error
+            )
+        )
 
     def stop(self, trial: Trial, process: TrialProcess | None) -> None:
         """At the user's wish. With a process, its end is recorded once that has gone."""

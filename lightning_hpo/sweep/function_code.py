@@ -17,7 +17,7 @@ from typing import Any
 # A script's own options often hold these, and a resume is meant to change them.
 _SWEEP_OPTIONS = (
     *("resume", "accept_changes", "budget", "time_limit", "num_samples", "num_workers", "gpus"),
-    *("output_directory", "trust_checkpoints"),
+    *("output_directory", "trust_checkpoints", "scouts"),
 )
 _ITEMS_SAMPLED = 100  # of a longer list or array, which is data
 _DEEPEST = 20

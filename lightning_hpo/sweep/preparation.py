@@ -171,6 +171,7 @@ def _study(spec: SweepSpec, checked: Checked) -> Study:
             require=settings.require,
             repeat=settings.repeat,
             has_own_values=spec.job.program.has_own_values,
+            scouts=spec.scouts,
         )
     if spec.earlier:
         study.learn_from(spec.earlier)

@@ -18,7 +18,7 @@ LIMIT_KEYS = ("budget", "time_limit", "num_samples", "horizon")
 # `execute` takes these as keywords too.
 EXECUTE_KEYS = (
     *(*LIMIT_KEYS, "warm_start", "score", "shared_paths", "trust_checkpoints"),
-    *("start_with", "constraints", "require", "repeat", "earlier_values"),
+    *("start_with", "constraints", "require", "repeat", "earlier_values", "scouts"),
 )
 SECTION_KEYS = (
     *("parameters", "goal", "metric", "output_feature", "split"),

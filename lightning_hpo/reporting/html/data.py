@@ -151,6 +151,8 @@ class ReportData:
         return next((t.steps for t in self.trials if t.state is State.COMPLETED and t.steps), None)
 
     def status(self, trial: Trial) -> str:
+        if trial.is_only_scouted:
+            return "scouted"
         if trial.state is State.QUEUED:
             return "cut off" if self.outcome else "unfinished"
         return "stopped" if trial.state is State.PAUSED and self.outcome else str(trial.state)

@@ -43,6 +43,7 @@ def columns(report: ReportData) -> list[Column]:
     confirmed = report.confirmation.means if report.confirmation else {}
     optional = [
         ours("seconds", [round(trial.seconds + trial.overhead, 2) or None for trial in trials]),
+        ours("scout", [trial.look.value if trial.look else None for trial in trials]),
         ours("data_fraction", [t.fraction if t.fraction < 1 else None for t in trials]),
         ours("baseline", [trial.id == report.baseline or None for trial in trials]),
         ours("recovered", [trial.recovered or None for trial in trials]),

@@ -183,7 +183,7 @@ class Board:
             _Column([metric, *latest, *scores], [*plain, "bold"], right=True),
             _Column(["curve", *map(self._curve, trials)], live + ["green"] * len(leaders)),
         ]
-        marks = ["recovered" if t.recovered else "" for t in trials]
+        marks = ["scout" if t.scout_share else "recovered" if t.recovered else "" for t in trials]
         if any(marks):
             columns.append(_Column(["", *marks]))
         if any(trial.fraction < 1 for trial in trials):

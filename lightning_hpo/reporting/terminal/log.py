@@ -10,7 +10,14 @@ from lightning_hpo.core.trial import State, Trial
 from lightning_hpo.reporting.reasons import Reasons
 from lightning_hpo.reporting.terminal.cells import clock, one_line, roughly, score_text
 from lightning_hpo.reporting.terminal.progress import RUNNING, SweepProgress
-from lightning_hpo.storage.events import Event, Notice, TrialCut, TrialEnded, TrialPaused
+from lightning_hpo.storage.events import (
+    Event,
+    Notice,
+    TrialCut,
+    TrialEnded,
+    TrialPaused,
+    TrialScouted,
+)
 
 _CURVES_TO_COMPARE = 4
 # Of each kind of line there may be this many at once, and then one in so many seconds.
@@ -52,6 +59,8 @@ class EventLog:
                 lines.append(event.text)
             case TrialCut(cause=str(cause)) if self._may_tell("retry"):
                 lines.append(f"trial {event.trial} will be tried again: {root_cause(cause)}")
+            case TrialScouted(error=str(error)) if self._may_tell("retry"):
+                lines.append(f"trial {event.trial} trains without a scout: {root_cause(error)}")
             case TrialPaused():
                 lines += self._compare_first_curves()
             case TrialEnded():

@@ -73,9 +73,16 @@ def summarize(results: list[Result], metric: str, folder: Path | None) -> str:
 
 
 def _counts(results: list[Result]) -> str:
-    states = Counter(result.get("status", "completed") for result in results)
+    states = Counter(
+        "only scouted" if _is_only_scouted(result) else result.get("status", "completed")
+        for result in results
+    )
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     return f"{counted(len(results), 'trial')}: {counts or 'none made a report'}."
+
+
+def _is_only_scouted(result: Result) -> bool:
+    return "scout" in result and not (result["curve"] or result.get("error"))
 
 
 def _causes(results: list[Result]) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -80,3 +81,10 @@ def read_paths(list_file: str) -> list[str]:
     with suppress(FileNotFoundError), open(list_file, "rb") as file:
         return [os.fsdecode(path) for path in file.read().split(b"\0")[:-1]]
     return []
+
+
+def is_scratch(real: str) -> bool:
+    """Whether libraries keep devices, temporary files or caches there, and users no results."""
+    home = realpath(os.path.expanduser("~"))
+    folders = ("/dev", "/proc", realpath(tempfile.gettempdir()))
+    return is_within_any(real, folders) or real.startswith(os.path.join(home, "."))

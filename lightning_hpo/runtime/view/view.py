@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import pickle
 import time
@@ -20,6 +21,7 @@ from lightning_hpo.runtime.view.layout import SCAFFOLD, Layout, ViewState
 from lightning_hpo.runtime.view.links import LinkTree
 from lightning_hpo.runtime.view.paths import (
     append_paths,
+    is_scratch,
     is_within,
     is_within_any,
     read_paths,
@@ -47,6 +49,7 @@ class View:
     def __init__(self, project: Project, directory: Path, in_caller: bool = False) -> None:
         self._layout = Layout(project, realpath(directory))
         self._in_caller = in_caller
+        self.is_sealed = False  # whether writes that would outlast the trial's folder are refused
         self._is_overlay = False
         self._shared: list[str] = []
         self._tree = LinkTree(self._layout, self._shared)
@@ -215,6 +218,8 @@ class View:
         guard = Guard(self._layout, self._tree, self.claims)
 
         def before(name: str, access: writes.Access) -> None:
+            if self.is_sealed and self._would_last(name, access):
+                raise PermissionError(errno.EACCES, "A scout leaves no files", name)
             self._sharing.before(name, access)
             if not self._is_overlay:
                 guard.before(name, access)
@@ -230,6 +235,15 @@ class View:
             for namespace in namespaces_for(os.path):
                 undo.enter_context(setting(namespace, "realpath", resolve))
         undo.enter_context(before_torch_save(lambda f: writes.announce(f, writes.Access.REPLACE)))
+
+    def _would_last(self, name: str, access: writes.Access) -> bool:
+        is_harmless = access in (writes.Access.WALK, writes.Access.MAKE_FOLDER)
+        if is_harmless or name.endswith(".lock") or "__pycache__" in name or self.is_private(name):
+            return False
+        real = realpath(name)
+        if is_within(real, str(self._layout.project.copy.parent)):  # the sweep's own folder
+            return False
+        return self.is_shared(name) or not is_scratch(real)
 
     def _wait_for_state(self) -> ViewState:
         deadline = time.monotonic() + _SECONDS_TO_WAIT_FOR_A_VIEW
