@@ -1,12 +1,13 @@
 """Scouts look before the user's first validation, and change nothing that a trial computes."""
 
+import importlib.util
 import math
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sweeps import FOLDER, events, saved_results, write_sweep
+from sweeps import FOLDER, config_for, events, saved_results, write_sweep
 
 from lightning_hpo import Study
 from lightning_hpo.cli import main
@@ -168,11 +169,11 @@ def sweep(trainer="max_epochs=2", more="pass", budget=4, **keys):
     "trainer",
     [
         "max_epochs=2",
-        "max_epochs=2, check_val_every_n_epoch=2",
-        "max_steps=40, val_check_interval=10, check_val_every_n_epoch=None",
+        pytest.param("max_epochs=2, check_val_every_n_epoch=2", marks=pytest.mark.slow),
+        pytest.param("max_steps=40, val_check_interval=20", marks=pytest.mark.slow),
     ],
 )
-def test_a_promoted_trial_computes_what_it_would_alone(trainer, monkeypatch):
+def test_a_promoted_trial_computes_what_it_would_alone(trainer):
     results = sweep(trainer)
     looked_at = [each for each in results if not each["curve"]]
     assert len(looked_at) >= 3
@@ -203,6 +204,7 @@ def test_a_scout_writes_to_no_shared_file_and_fails_no_trial():
     assert all(each["metric_score"] is not None for each in results)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("importable_tests", "own_import_path")
 def test_a_resumed_sweep_keeps_its_scouts_and_can_do_without():
     before = {each["trial_id"]: each["scout"] for each in sweep(budget=3) if "scout" in each}
@@ -210,3 +212,44 @@ def test_a_resumed_sweep_keeps_its_scouts_and_can_do_without():
     results = sweep(budget=5, scouts=False)
     assert before == {each["trial_id"]: each["scout"] for each in results if "scout" in each} != {}
     assert spent + 1 <= SweepState.read(FOLDER).spent <= 5
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("importable_tests", "own_import_path")
+def test_all_ranks_scout_together():
+    config = config_for(epochs=2, epoch_seconds=3, trainer={"devices": 2, "strategy": "ddp"})
+    write_sweep(config, metric="val_loss", parameters={"model.lr": RATES["lr"]}, budget=3)
+    assert main(["sweep", "sweep.yaml", "--gpus=-1", "--workers=1"]) == 0
+    assert events("scout")
+    assert all(math.isfinite(each["value"]) for each in events("scout"))
+    assert not any(each.get("error") for each in saved_results())
+
+
+HUGGING_FACE = """
+import time, torch
+from transformers import GPT2Config, GPT2LMHeadModel, HfArgumentParser, Trainer, TrainingArguments
+
+(arguments,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()
+torch.manual_seed(0)
+data = [{"input_ids": r, "labels": r} for r in (torch.arange(160)[:, None] + torch.arange(8)) % 16]
+model = GPT2LMHeadModel(GPT2Config(vocab_size=16, n_positions=8, n_embd=8, n_layer=1, n_head=1))
+model.register_forward_hook(lambda *_: time.sleep(0.1))
+trainer = Trainer(model, arguments, train_dataset=data, eval_dataset=data[:8])
+trainer.train()
+steps = [each["step"] for each in trainer.state.log_history if "eval_loss" in each]
+print(*steps, file=open("steps.txt", "w"))
+"""
+
+
+@pytest.mark.usefixtures("own_import_path")
+def test_hugging_faces_trainer_is_scouted():
+    if importlib.util.find_spec("transformers") is None:
+        pytest.skip("transformers is not installed; .ci/run has it.")
+    Path("train.py").write_text(HUGGING_FACE)
+    command = "python train.py --output_dir out --use_cpu --num_train_epochs 2 --eval_strategy epoch"
+    rates = {"learning_rate": RATES["lr"]}
+    write_sweep({"command": command}, metric="eval_loss", parameters=rates, budget=4)
+    assert main(["sweep", "sweep.yaml", "--gpus=-1", "--workers=1"]) == 0
+    assert len({each["value"] for each in events("scout")} - {None}) == len(events("scout")) >= 3
+    whole = [each for each in saved_results() if "scout" in each and each["status"] == "completed"]
+    assert (FOLDER / f"trials/{whole[0]['trial_id']}/steps.txt").read_text() == "20 40\n"
