@@ -246,7 +246,9 @@ def test_hugging_faces_trainer_is_scouted():
     if importlib.util.find_spec("transformers") is None:
         pytest.skip("transformers is not installed; .ci/run has it.")
     Path("train.py").write_text(HUGGING_FACE)
-    command = "python train.py --output_dir out --use_cpu --num_train_epochs 2 --eval_strategy epoch"
+    command = (
+        "python train.py --output_dir out --use_cpu --num_train_epochs 2 --eval_strategy epoch"
+    )
     rates = {"learning_rate": RATES["lr"]}
     write_sweep({"command": command}, metric="eval_loss", parameters=rates, budget=4)
     assert main(["sweep", "sweep.yaml", "--gpus=-1", "--workers=1"]) == 0

@@ -107,9 +107,7 @@ class HalvingPolicy(Policy):
         # An offer first holds its rung's least price, so that few rungs need to be predicted.
         offers: list[tuple[float, int, int | None]] = []
         if can_add:
-            price = entered[entry] * (1 + entered[entry] / settings.crowd)
-            price *= settings.scout_price if self._ladder.is_scouting else 1
-            offers.append((price, -1, None))
+            offers.append((entered[entry] * (1 + entered[entry] / settings.crowd), -1, None))
         cuts = itertools.accumulate(self._cuts()[entry:], operator.mul)
         for level, cut in enumerate(cuts, entry):
             count = entered[level + 1]

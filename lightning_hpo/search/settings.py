@@ -31,7 +31,6 @@ class SearchSettings:
     # Scouts
     scouted_from: float = 1 / 6  # of a run: a first validation that comes sooner is soon enough
     scout_ratio: float = 5  # how many times sooner a scout validates
-    scout_price: float = 1
     dearest_scouting: float = 0.8  # of the cost without scouts, which would also know more
 
     # Proposals
