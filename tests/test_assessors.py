@@ -319,6 +319,35 @@ class TestForecast:
         assert (first, winner) == (50, 50)
         assert hopeless < 15
 
+    def test_a_noisy_run_outlasts_a_smooth_one_with_the_same_best_scores(self):
+        def length(plateau):
+            return train(self.loop(12, 20), [*plateau, *[0.9] * 8])[0]
+
+        noisy = np.subtract(rise(0.84, 0.08)[:12], [0, 0] + [0, 0.15] * 5)
+        assert length(noisy.tolist()) == 20
+        assert length(np.maximum.accumulate(noisy).tolist()) < 12
+
+    def test_noise_does_not_save_a_run_that_is_far_behind_or_diverges(self):
+        noisy = np.subtract(rise(0.5), [0, 0.3] * 10).tolist()
+        diverging = [0.5 - 10.0**step for step in range(20)]
+        assert max(train(self.loop(3, 20), curve)[0] for curve in (noisy, diverging)) <= 6
+
+    def test_a_first_report_proves_less_if_the_leader_was_noisy_but_not_if_it_spiked(self):
+        def length(dips):
+            assessor = self.loop(30, 20)
+            assessor.recall("leader", np.subtract(rise(0.9, 0.08), dips).tolist(), success=True)
+            return train(assessor, rise(0.6, 0.08))[0]
+
+        assert length([0] * 20) == length([0] * 10 + [1e6] + [0] * 9) == 1
+        assert 1 < length([0, 0.3] * 10) < 10
+
+    def test_a_close_run_near_its_end_may_finish(self):
+        leader = np.linspace(0.1, 0.9, 50)
+        late_cool_down = [*np.minimum(leader[:46], leader[42]), 0.85, 0.88, 0.9, 0.92]
+        assessor = self.loop(12, 50)
+        assessor.recall("leader", leader.tolist(), success=True)
+        assert train(assessor, late_cool_down)[0] == 50
+
     def test_among_many_runs_one_report_can_be_enough(self):
         steps, reason = train(self.loop(30, 20), rise(0.15))
         assert steps == 1

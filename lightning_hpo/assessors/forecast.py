@@ -21,6 +21,8 @@ _STEADY = 0.7  # of its average speed: a run that keeps this has no bend yet for
 _OPENING = 0.15  # of a run, over the number of earlier ones, is never judged: it may be warm-up
 _CURVE_WEIGHT = 4  # of the comparison with the leader's curve, against that of the rank
 _OWN_TREND = 0.5  # a forecast misses schedules, and the leader's gain misses slow starters
+_SETBACKS = 2  # a noisy run may gain this many of its setbacks, by luck or as its rate decays
+_TIME_WEIGHT = 2  # a late stop saves little, and risks as much as an early one
 
 
 @dataclass
@@ -30,6 +32,7 @@ class _Leader:
     values: Array
     bests: Array
     horizon: int
+    setback: float
     forecasts: dict[int, Forecast | None] = field(default_factory=dict)  # by step
 
 
@@ -57,7 +60,8 @@ class ForecastAssessor(TargetedAssessor):
 
     A run goes on while its forecast is within one spread of the best score. Otherwise it is
     compared with the leader and the other ended runs at the same point (`_promise`). The first
-    few runs get more time. Nothing depends on the metric's unit.
+    few runs, noisy runs and runs near their end get more time. Nothing depends on the metric's
+    unit.
 
     Args:
         epoch_num: The epoch to forecast. None: the run's last.
@@ -86,7 +90,8 @@ class ForecastAssessor(TargetedAssessor):
             bests = _running_best(sign * run.values)
             ended.bests.add(bests, horizon)
             if success and (ended.leader is None or bests[-1] > ended.leader.bests[-1]):
-                ended.leader = _Leader(run.values, bests, horizon or len(bests))
+                setback = _setback(sign * run.values)
+                ended.leader = _Leader(run.values, bests, horizon or len(bests), setback)
 
     def _object(self, run: Run) -> str | None:
         ended = self._fields[self._sign]
@@ -141,7 +146,10 @@ class ForecastAssessor(TargetedAssessor):
         if is_early and _on_course(bests, target, record - ours.spread):
             return None
         benefit_of_the_doubt = self._few_runs / 2 / (runs + 1)
-        if _promise(ours, theirs, record, runs) + benefit_of_the_doubt >= 0:
+        little_to_save = -_TIME_WEIGHT * math.log(1 - step / target)
+        hidden = _hidden_by_noise(sign * values, leader.setback, record - theirs.best)
+        promise = _promise(ours, theirs, record, runs, hidden)
+        if promise + benefit_of_the_doubt + little_to_save >= 0:
             return None
         outlook = (
             f"is at best {sign * ours.best:.4g}, and"
@@ -185,12 +193,34 @@ def _speed(bests: Array) -> float:
     return _ratio(float(bests[-1]) - float(bests[0]), len(bests) - 1)
 
 
-def _promise(run: _Standing, leader: _Standing, record: float, runs: int) -> float:
+def _setback(scores: Array) -> float:
+    """A curve's noise: the fall that one report in four exceeds. It is 0 for a steady rise.
+
+    Unlike a mean or a variance, the quartile ignores a rare spike, however large.
+    """
+    with np.errstate(over="ignore"):
+        falls = np.nan_to_num(-np.diff(scores[np.isfinite(scores)]))
+    return float(np.quantile(falls.clip(min=0), 0.75)) if len(falls) else 0.0
+
+
+def _hidden_by_noise(scores: Array, leader_setback: float, leader_gain: float) -> float:
+    """How much better than its best score a run may be.
+
+    A high learning rate makes a curve both noisy and worse, until the rate decays. The run's
+    setback in its latest half counts up to `leader_gain`, which the leader had yet to make, so
+    that noise alone cannot keep a run alive. A few reports cannot show their noise, so the
+    leader's stands in, and fades as 1 / reports.
+    """
+    own = _setback(scores[max((len(scores) - 1) // 2 - 1, 0) :])
+    return _SETBACKS * (min(own, leader_gain) + leader_setback / len(scores))
+
+
+def _promise(run: _Standing, leader: _Standing, record: float, runs: int, hidden: float) -> float:
     """The evidence that a run may yet beat the record. Below 0 it should stop."""
     lead = run.best - leader.best
     # Where it would end against the record, over how much can still change.
     outlook = _ratio(
-        lead + _OWN_TREND * (run.trend - leader.trend), record - leader.best + run.spread
+        lead + hidden + _OWN_TREND * (run.trend - leader.trend), record - leader.best + run.spread
     )
     # From -1, falling behind fast, to 1, about to overtake.
     closing = _ratio(run.pace - leader.pace, abs(lead) + run.pace + leader.pace)
