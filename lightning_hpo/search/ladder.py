@@ -81,7 +81,7 @@ class Ladder:
         self.plan = Plan()  # of a typical run
         self.scouted_share: float | None = None  # the fraction of the scouts' rung
         self.is_scouting = False  # whether new trials begin at that rung
-        self._least_warm_up = math.inf
+        self.least_warm_up = math.inf
         self.version = 0  # changes whenever a prediction could
 
     @property
@@ -118,8 +118,8 @@ class Ladder:
         for value in trial.values[len(curve.losses) :]:
             curve.losses.append(sign * value if math.isfinite(value) else math.inf)
         self._enter(curve)
-        if plan.schedule and plan.schedule.warm_up < self._least_warm_up:
-            self._least_warm_up = plan.schedule.warm_up
+        if plan.schedule and plan.schedule.warm_up < self.least_warm_up:
+            self.least_warm_up = plan.schedule.warm_up
             self._rebuild([rung.fraction for rung in self.rungs])
 
     def place_rungs(self, plan: Plan, start_cost: float) -> None:
@@ -147,7 +147,7 @@ class Ladder:
         """A longer warm-up than the others' loses half of its length, so its rungs come later."""
         delay = 0.0
         if plan.schedule and rung.fraction < 1:
-            delay = max(plan.schedule.warm_up - self._least_warm_up, 0) / 2
+            delay = max(plan.schedule.warm_up - self.least_warm_up, 0) / 2
         return plan.step_at(rung.fraction + delay * (1 - rung.fraction))
 
     def _with_scouts(self, fractions: Sequence[float]) -> list[float]:

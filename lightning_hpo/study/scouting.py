@@ -31,7 +31,7 @@ class Scouting:
         first_report = 1 / (ladder.plan.horizon or 1)
         if not ladder.plan.horizon or first_report < settings.scouted_from:
             return None
-        warm_up = ladder.plan.schedule.warm_up if ladder.plan.schedule else 0.0
+        warm_up = ladder.least_warm_up if ladder.plan.schedule else 0.0
         share = ladder.scouted_share or max(first_report / settings.scout_ratio, warm_up)
         # Each configuration costs a scout, and those that are promoted cost a first report too.
         promoted = share / first_report
