@@ -204,6 +204,26 @@ def test_a_scout_writes_to_no_shared_file_and_fails_no_trial():
     assert all(each["metric_score"] is not None for each in results)
 
 
+OUTSIDE = """if "LIGHTNING_HPO_SCOUT" in os.environ:
+            os.makedirs(self.trainer.default_root_dir, exist_ok=True)
+            print("scout", file=open(self.trainer.default_root_dir + "/notes.txt", "w"))
+
+    def configure_callbacks(self):
+        if "LIGHTNING_HPO_SCOUT" in os.environ:
+            return pl.callbacks.ModelCheckpoint({folder!r}, every_n_train_steps=1)"""
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("importable_tests", "own_import_path")
+def test_a_scout_leaves_nothing_in_a_temporary_folder_of_the_users(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    (folder / "notes.txt").write_text("mine")
+    sweep(f"max_epochs=2, default_root_dir={str(folder)!r}", OUTSIDE.format(folder=str(folder)))
+    assert events("scout")
+    assert not any(each.get("error") for each in events("scout"))
+    assert [path.read_text() for path in folder.rglob("*") if path.is_file()] == ["mine"]
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("importable_tests", "own_import_path")
 def test_a_resumed_sweep_keeps_its_scouts_and_can_do_without():

@@ -165,8 +165,7 @@ class Follower:
         session.runs.attach(trainer)
         for store in session.runs.stores(trainer):
             session.view.share(store)
-        if not session.is_scout:  # which writes nothing there
-            keep_outside_folders_apart(trainer, session.view, self._subfolder)
+        keep_outside_folders_apart(trainer, session.view, self._subfolder)
         if session.rank == 0:
             private.guard_prepare_data(trainer, self._preparing_data)
 

@@ -39,11 +39,15 @@ class Scout(MetricWatcher):
         self._ended = Ended(Outcome.FAILED, "The scout's validation did not log the metric.")
 
     def run(self, trainer: Any, fit_from: Callable[[Path | None], None]) -> Ended:
-        kept = [each for each in trainer.callbacks if each not in trainer.checkpoint_callbacks]
-        trainer.callbacks = [self, *kept]
+        trainer.callbacks = [self, *_without_checkpoints(trainer)]
         with suppress(_Over):
             fit_from(None)
         return self._ended
+
+    def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
+        """By now the model's `configure_callbacks` has added its own."""
+        trainer.callbacks = _without_checkpoints(trainer)
+        super().setup(trainer, pl_module, stage)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._reporter.begin_training()
@@ -65,6 +69,10 @@ class Scout(MetricWatcher):
         if self._is_looking:
             self._ended = self._reporter.end_scout(self.curve[-1])
             raise _Over
+
+
+def _without_checkpoints(trainer: Any) -> list[Any]:
+    return [each for each in trainer.callbacks if each not in trainer.checkpoint_callbacks]
 
 
 def silence_wandb(module: ModuleType, follower: Follower) -> list[Patch]:

@@ -39,6 +39,8 @@ class Endings:
             raise DiskTrouble(ended.error)
         if outcome is Outcome.FATAL:
             raise SweepError(str(ended.error))
+        if trial.scout_share is not None:
+            View(self._sweep.project, trial_files(self._sweep.folder, trial.id).directory).empty()
         if process.is_stopped:  # however its process went, it has not failed
             self._finish(trial, dataclasses.replace(ended, error=None))
         elif trial.scout_share is not None and outcome is not Outcome.PREPARED_DATA:
@@ -63,7 +65,6 @@ class Endings:
         self, trial: Trial, share: float, ended: Ended, is_winding_down: bool
     ) -> None:
         """Whatever goes wrong may be due to the scouting, so the trial then trains without."""
-        View(self._sweep.project, trial_files(self._sweep.folder, trial.id).directory).empty()
         look = ended.look
         if look is None and self._is_not_at_fault(trial, ended, is_winding_down):
             self._cut(trial, ended.error)
