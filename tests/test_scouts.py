@@ -124,6 +124,14 @@ def test_a_trial_whose_scout_fails_trains_without():
     assert trial.error is None
 
 
+@pytest.mark.parametrize(("horizon", "workers", "budget"), [(2, 4, 5), (2, 8, 8), (1, 8, 12)])
+def test_scouts_that_fail_together_keep_to_the_budget(horizon, workers, budget):
+    study = run(Study(PLANE, budget=budget), horizon, workers, lambda p, progress: None)
+    assert scouted(study)
+    assert study.spent <= budget + 1e-9
+    assert study.leader.state is State.COMPLETED
+
+
 SCRIPT = """
 import argparse, os, time
 import pytorch_lightning as pl

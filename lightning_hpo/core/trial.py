@@ -148,9 +148,14 @@ class Trial:
         return self.look is not None and self.look.value is not None
 
     @property
+    def has_only_a_look(self) -> bool:
+        """Whether it waits to train after its scout, which may have failed."""
+        return self.look is not None and self.state is State.PAUSED and not self.values
+
+    @property
     def is_only_scouted(self) -> bool:
         """Whether the search has left it at its scout's look."""
-        return self.is_scouted and self.state is State.PAUSED and not self.values
+        return self.is_scouted and self.has_only_a_look
 
     @property
     def scouted_loss(self) -> float:

@@ -114,7 +114,7 @@ class Proposals:
         may_lie_outside = trial.origin.is_planned or trial.predates_space
         if trial.is_repeat or (may_lie_outside and trial.parameters not in self._space):
             return
-        if trial.is_only_scouted:
+        if trial.has_only_a_look:
             return
         score = trial.run_score
         if self._pauses and trial.is_scored_at_end and trial.values:

@@ -83,7 +83,7 @@ class RankModel(OutcomeModel):
     def learn_from(self, earlier: Sequence[Trial]) -> None:
         """A model of their own predicts each configuration, as a rung before the first would."""
         ladder = Ladder(self._settings)
-        whole = [trial for trial in earlier if trial.fraction == 1 and not trial.is_only_scouted]
+        whole = [trial for trial in earlier if trial.fraction == 1 and not trial.has_only_a_look]
         longest = max((trial.steps for trial in whole), default=0) or 1
         ladder.place_rungs(Plan(longest), start_cost=0)
         for index, trial in enumerate(map(copy.copy, whole)):

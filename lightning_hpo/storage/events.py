@@ -147,7 +147,7 @@ class TrialReported(TrialEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class TrialScouted(TrialEvent):
-    """Its scout is over. With a value the trial is paused, and without one it is queued."""
+    """Its scout is over. The trial is paused, even if the scout failed and has no value."""
 
     kind = "scout"
 

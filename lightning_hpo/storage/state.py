@@ -175,7 +175,7 @@ class SweepState:
             case TrialScouted():
                 trial = self.trials[event.trial]
                 trial.look, trial.scout_share = Look(event.share, event.value, event.seconds), None
-                trial.state = State.PAUSED if trial.is_scouted else State.QUEUED
+                trial.state = State.PAUSED
                 self._leave(event.trial, None)
             case TrialCut():
                 if event.trains_again:

@@ -119,10 +119,10 @@ class StudyState:
             self.limits.costs.add_start(overhead, self.workers)
 
     def record_look(self, trial: Trial, look: Look, overhead: float) -> None:
-        """A trial whose scout has failed trains without."""
+        """A trial whose scout has failed trains without, as soon as the limits allow."""
         self._measure_start(overhead)
         trial.look, trial.scout_share = look, None
-        self.move(trial, State.PAUSED if trial.is_scouted else State.QUEUED)
+        self.move(trial, State.PAUSED)
 
     def record(
         self, trial: Trial, value: float, others: Sequence[float], logged: Mapping[str, float]
