@@ -98,6 +98,23 @@ def test_where_there_are_no_scouts(arguments, facts):
     assert not scouted(run(Study(PLANE, budget=6, **arguments), **facts))
 
 
+def options(count):
+    values = [index / count for index in range(count)]
+    return {"x": {"type": "category", "values": values}, "y": {"type": "category", "values": [0.2]}}
+
+
+@pytest.mark.parametrize("budget", [10, None])
+def test_a_small_space_is_not_scouted(budget):
+    study = run(Study(options(5), budget=budget))
+    assert [bool(trial.values) for trial in study.trials] == [True] * 5
+    assert not scouted(study)
+
+
+def test_the_best_scout_goes_on_when_a_space_is_used_up():
+    study = run(Study(options(12), budget=6), workers=4)
+    assert min(scouted(study), key=lambda trial: trial.scouted_loss).values
+
+
 def test_a_scout_looks_after_the_warm_up():
     study = run(Study(PLANE, budget=6), schedule=Schedule(warm_up=0.15))
     assert {trial.look.share for trial in scouted(study)} == {0.15}

@@ -129,6 +129,9 @@ class HalvingPolicy(Policy):
     def _has_room(self, level: int, surcharge: float) -> bool:
         """Whether the next rung has had less than its share of this one's trials."""
         here, there = self._entered()[level : level + 2]
+        if level < self._ladder.first_trained:  # trials that had no scout use up none of its share
+            curves = self._ladder.curves
+            there -= sum(bool(each.marks) and math.isnan(each.marks[0]) for each in curves)
         return there * self._cuts()[level] * surcharge <= here
 
     def _entered(self) -> list[int]:

@@ -36,7 +36,7 @@ class Search:
         trials: Sequence[Trial],
         scored_at_end: bool,
     ) -> None:
-        self._space = space
+        self.space = space
         self.settings = settings = SearchSettings()
         self.ladder = Ladder(settings)
         self.model: OutcomeModel = RankModel(self.ladder, space, settings)
@@ -52,13 +52,13 @@ class Search:
 
     def place(self, trial: Trial) -> None:
         """The trial is new to the study, or its configuration has been revised."""
-        self.ladder.place(trial, nearest_point(self._space, trial.parameters))
+        self.ladder.place(trial, nearest_point(self.space, trial.parameters))
         self.proposals.place(trial)
 
     def pass_over(self, trial: Trial) -> None:
         """The trial is no part of the search, so a blank that never trains takes its id."""
         blank = Trial(trial.id, trial.parameters, trial.goal, is_excluded=True)
-        self.ladder.place(blank, nearest_point(self._space, blank.parameters))
+        self.ladder.place(blank, nearest_point(self.space, blank.parameters))
         self.ladder.observe(blank, Plan())
 
     def weigh_costs(self) -> None:

@@ -14,9 +14,9 @@ from lightning_hpo.study.costs import Costs
 
 
 class Scouting:
-    def __init__(self, costs: Costs) -> None:
+    def __init__(self, costs: Costs, budget: float | None) -> None:
         self.is_possible = False  # whether trials have said that they could be scouted
-        self._costs = costs
+        self._costs, self._budget = costs, budget
         self._looked_at: dict[int, Trial] = {}
 
     def note(self, trial: Trial) -> None:
@@ -31,6 +31,8 @@ class Scouting:
         first_report = 1 / (ladder.plan.horizon or 1)
         if not ladder.plan.horizon or first_report < settings.scouted_from:
             return None
+        if self._can_afford_all(search, first_report):
+            return None
         warm_up = ladder.least_warm_up if ladder.plan.schedule else 0.0
         share = ladder.scouted_share or max(first_report / settings.scout_ratio, warm_up)
         # Each configuration costs a scout, and those that are promoted cost a first report too.
@@ -39,6 +41,15 @@ class Scouting:
             promoted **= search.model.reliabilities()[0]
         cost = self._relative_cost(share / first_report) + promoted
         return share if cost <= settings.dearest_scouting else None
+
+    def _can_afford_all(self, search: Search, first_report: float) -> bool:
+        """Whether each configuration of a finite space can have a first report instead."""
+        size = search.space.size
+        if size is None:
+            return False
+        if self._budget is None:
+            return size <= search.settings.opening
+        return size <= (self._budget - 1) / first_report  # and the best can reach its end
 
     def _have_failed(self) -> bool:
         """Whether some code that works has failed as a scout."""

@@ -19,7 +19,7 @@ class StudyState:
 
     def __init__(self, trials: list[Trial], search: Search, limits: Limits) -> None:
         self.trials, self.limits, self.search = trials, limits, search
-        self.scouting = Scouting(limits.costs)
+        self.scouting = Scouting(limits.costs, limits.budget)
         self.baseline: Trial | None = None
         self.leader: Trial | None = None
         self.frontrunner: Trial | None = None  # the best by its curve, which must reach its end
