@@ -89,8 +89,9 @@ def _saved(report: ReportData) -> Figure | None:
         whole += trial.fraction
         if trial.state in (State.STOPPED, State.PAUSED) and (horizon := report.horizon(trial)):
             saved += trial.fraction * max(1 - trial.steps / horizon, 0)
+    saved -= sum(trial.look.share for trial in report.trials if trial.look)
     detail = f"{saved:.1f} full trainings not run"
-    return Figure("Training saved", f"{saved / whole:.0%}", detail) if saved else None
+    return Figure("Training saved", f"{saved / whole:.0%}", detail) if saved > 0 else None
 
 
 def _duration(seconds: float) -> str:
