@@ -31,6 +31,21 @@ def test_a_rate_far_outside_its_range_is_found(seed):
     assert (space["lr"]["low"], space["lr"]["high"] <= 0.5) == (1e-5, True)
 
 
+def test_scouts_move_a_range_before_many_trials_have_trained():
+    study = Study({"lr": RATE}, "minimize", budget=10)
+    while not widened({"lr": RATE}, study.trials):
+        trial = study.ask()
+        loss = -math.log(trial.parameters["lr"])
+        if trial.scout_share:
+            study.report_look(trial.id, loss + 1)
+            continue
+        while study.report(trial.id, loss, horizon=2, can_scout=True) == "continue":
+            if trial.steps == 2:
+                study.finish(trial.id)
+                break
+    assert sum(trial.steps > 0 for trial in study.trials) <= 3
+
+
 def test_a_range_stays_within_its_limits_and_whole():
     assert after_search({"depth": DEPTH, "x": RATE}, lambda depth, x: -depth)[1]["depth"] == 9
     assert after_search({"depth": DEPTH, "x": RATE}, lambda depth, x: depth)[1]["depth"] == 1

@@ -39,6 +39,7 @@ def widened(parameters: Any, trials: Sequence[Trial]) -> dict[str, Any] | None:
     compared = [trial for trial in trials if trial.values and trial.fraction == 1]
     compared = [trial for trial in compared if not trial.is_repeat]
     leader = min((t for t in compared if t.can_lead), key=lambda t: t.curve_loss, default=None)
+    compared += [trial for trial in trials if trial.is_only_scouted]
     if leader is None or sum(not t.predates_space for t in compared) < _FEWEST_NEW_TRIALS:
         return None
     ranges = {
@@ -70,7 +71,8 @@ class _Evidence:
         end: "low" or "high".
         pull: How clearly trials do better towards it; 0 unless the leader lies there.
         chance: That noise would fit a parabola as well as the losses do, at the latest step that
-            all n trials have reached: (1 − R²)^((n − 3) / 2), which is the F test's p-value.
+            all n trials have reached, or the scouts' if they are more: (1 − R²)^((n − 3) / 2),
+            which is the F test's p-value.
         is_still_falling: Whether that parabola promises more beyond the end. It needs no trial at
             the edge, where the search goes only after it has trained some to their end.
     """
@@ -85,12 +87,17 @@ class _Evidence:
             position = dimension.encode(trial.parameters[name])
             return 1 - position if self.end == "high" else position
 
+        scouted = [trial for trial in placed if trial.is_scouted]
+        placed = [trial for trial in placed if trial.values]
         gaps = list(map(gap, placed))
         is_at_edge = gap(leader) <= _EDGE or leader.parameters[name] == getattr(dimension, self.end)
         self.pull = trend(gaps, [trial.curve_loss for trial in placed]) if is_at_edge else 0.0
 
         step = min(trial.steps for trial in placed)
-        self.chance, slope, bend = _parabola(gaps, [trial.curve_loss_at(step) for trial in placed])
+        losses = [trial.curve_loss_at(step) for trial in placed]
+        if len(scouted) > len(placed):
+            gaps, losses = list(map(gap, scouted)), [trial.scouted_loss for trial in scouted]
+        self.chance, slope, bend = _parabola(gaps, losses)
         self.is_still_falling = (
             self.chance < _CHANCE
             and gap(leader) <= min(gaps) + _EDGE
