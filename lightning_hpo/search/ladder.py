@@ -47,7 +47,11 @@ class Curve:
 
     @property
     def staleness(self) -> float:
-        """The part of its training that has come after its best value."""
+        """The part of its training that has come after its best value.
+
+        It is 1 for a trial that was only scouted, which makes promoting it dear. Replays favour
+        that: a further scout costs little, and a promoted trial starts from nothing.
+        """
         return 1 - self.trial.best_step / max(self.trial.steps, 1)
 
 
