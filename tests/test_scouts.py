@@ -278,7 +278,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, HfArgumentParser, Trainer,
 torch.manual_seed(0)
 data = [{"input_ids": r, "labels": r} for r in (torch.arange(160)[:, None] + torch.arange(8)) % 16]
 model = GPT2LMHeadModel(GPT2Config(vocab_size=16, n_positions=8, n_embd=8, n_layer=1, n_head=1))
-model.register_forward_hook(lambda *_: time.sleep(0.1))
+model.register_forward_hook(lambda *_: time.sleep(0.5))  # or a scout would not pay
 trainer = Trainer(model, arguments, train_dataset=data, eval_dataset=data[:8])
 trainer.train()
 steps = [each["step"] for each in trainer.state.log_history if "eval_loss" in each]
@@ -295,7 +295,7 @@ def test_hugging_faces_trainer_is_scouted():
         "python train.py --output_dir out --use_cpu --num_train_epochs 2 --eval_strategy epoch"
     )
     rates = {"learning_rate": RATES["lr"]}
-    write_sweep({"command": command}, metric="eval_loss", parameters=rates, budget=4)
+    write_sweep({"command": command}, metric="eval_loss", parameters=rates, budget=3)
     assert main(["sweep", "sweep.yaml", "--gpus=-1", "--workers=1"]) == 0
     assert len({each["value"] for each in events("scout")} - {None}) == len(events("scout")) >= 3
     whole = [each for each in saved_results() if "scout" in each and each["status"] == "completed"]
