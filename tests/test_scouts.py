@@ -183,7 +183,7 @@ RATES = {"lr": {"type": "float", "low": 1e-4, "high": 0.3, "scale": "log"}}
 def sweep(trainer="max_epochs=2", more="pass", budget=4, **keys):
     Path("train.py").write_text(SCRIPT.format(trainer=trainer, more=more))
     keys |= {"metric": "val_loss", "parameters": RATES, "budget": budget}
-    write_sweep({"command": "python train.py"}, **keys)
+    write_sweep({"command": "python train.py"}, **{"scouts": True} | keys)
     assert main(["sweep", "sweep.yaml", "--gpus=-1", "--workers=1", "--resume"]) == 0
     return saved_results()
 
@@ -263,7 +263,9 @@ def test_a_resumed_sweep_keeps_its_scouts_and_can_do_without():
 @pytest.mark.usefixtures("importable_tests", "own_import_path")
 def test_all_ranks_scout_together():
     config = config_for(epochs=2, epoch_seconds=3, trainer={"devices": 2, "strategy": "ddp"})
-    write_sweep(config, metric="val_loss", parameters={"model.lr": RATES["lr"]}, budget=3)
+    write_sweep(
+        config, metric="val_loss", parameters={"model.lr": RATES["lr"]}, budget=3, scouts=True
+    )
     assert main(["sweep", "sweep.yaml", "--gpus=-1", "--workers=1"]) == 0
     assert events("scout")
     assert all(math.isfinite(each["value"]) for each in events("scout"))
@@ -295,7 +297,7 @@ def test_hugging_faces_trainer_is_scouted():
         "python train.py --output_dir out --use_cpu --num_train_epochs 2 --eval_strategy epoch"
     )
     rates = {"learning_rate": RATES["lr"]}
-    write_sweep({"command": command}, metric="eval_loss", parameters=rates, budget=3)
+    write_sweep({"command": command}, metric="eval_loss", parameters=rates, budget=3, scouts=True)
     assert main(["sweep", "sweep.yaml", "--gpus=-1", "--workers=1"]) == 0
     assert len({each["value"] for each in events("scout")} - {None}) == len(events("scout")) >= 3
     whole = [each for each in saved_results() if "scout" in each and each["status"] == "completed"]

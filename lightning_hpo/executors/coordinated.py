@@ -234,7 +234,7 @@ class CoordinatedExecutor(HyperoptExecutor):
             sampler=self.hyperopt_sampler,
             assessor=self.assessor,
             constraints=constraints,
-            scouts=section.get("scouts") is None or boolean(section["scouts"], "scouts"),
+            scouts=boolean(section.get("scouts") or False, "scouts"),
             earlier=earlier,
             earlier_values=plain(earlier_values),
             devices=DeviceRequest.read(gpus, self.gpus_per_trial, job.program.trainer_section),

@@ -29,7 +29,7 @@ class SweepSpec:
     sampler: HyperoptSampler | None  # None for the default search
     assessor: Assessor | str | None
     constraints: Constraints
-    scouts: bool = True
+    scouts: bool = False
     earlier: list[Trial]  # of a warm start, best first
     earlier_values: dict[str, Any]  # that a resumed sweep's trials had for new parameters
 
